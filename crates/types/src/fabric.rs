@@ -1,0 +1,68 @@
+//! What one daemon emulates, after options and files have been read.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Gid, Lid, LinkLayer, Mtu, Profile};
+
+verbs_enum! {
+    /// How packets travel between the devices of one daemon.
+    #[derive(Default)]
+    Wire {
+        #[default]
+        Auto = 0, "auto";
+        Udp = 1, "udp";
+    }
+}
+
+verbs_enum! {
+    /// The order in which the bytes of a message become visible.
+    #[derive(Default)]
+    Placement {
+        #[default]
+        TailLast = 0, "tail-last";
+        Ordered = 1, "ordered";
+        Scrambled = 2, "scrambled";
+    }
+}
+
+/// One device, with its single port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceConfig {
+    /// What `ibv_get_device_name` returns. It is unique within the node.
+    pub name: String,
+    /// The node whose programs see the device.
+    pub node: String,
+    /// The node and port GUID.
+    pub guid: u64,
+    /// Limits and features.
+    pub profile: Profile,
+    /// RoCE or InfiniBand.
+    pub link_layer: LinkLayer,
+    /// 0 on RoCE.
+    pub lid: Lid,
+    /// The largest MTU that both the profile and the interface allow.
+    pub active_mtu: Mtu,
+    /// The start of the GID table. A GID may repeat here but belongs to no other device.
+    pub gids: Vec<Gid>,
+    /// The addresses among `gids` that bind UDP port 4791 and reach other daemons and hosts.
+    pub public_addresses: Vec<IpAddr>,
+    /// The network interface that the device claims to sit on.
+    pub netdev: String,
+}
+
+/// Everything that is fixed for a daemon's lifetime.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FabricConfig {
+    /// The devices of all nodes. The first one's node is the default.
+    pub devices: Vec<DeviceConfig>,
+    /// How packets travel between them.
+    pub wire: Wire,
+    /// How data is placed.
+    pub placement: Placement,
+    /// Decides every random choice that must be repeatable.
+    pub seed: u64,
+    /// Multiplies transport and connection time-outs.
+    pub timer_scale: f64,
+}

@@ -1,0 +1,33 @@
+//! The vocabulary that every part of softhca shares.
+//!
+//! Enumerations and flags carry the numeric values of `<infiniband/verbs.h>`, so the C ABI, the
+//! rings and the control socket need no tables of their own.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod macros;
+
+mod attr;
+mod cause;
+mod counters;
+mod fabric;
+mod flags;
+mod id;
+mod profile;
+mod psn;
+mod rate;
+mod refusal;
+mod verbs;
+
+pub use attr::*;
+pub use cause::*;
+pub use counters::*;
+pub use fabric::*;
+pub use flags::*;
+pub use id::*;
+pub use profile::*;
+pub use psn::*;
+pub use rate::*;
+pub use refusal::*;
+pub use verbs::*;
