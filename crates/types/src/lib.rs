@@ -12,6 +12,8 @@ mod attr;
 mod cause;
 mod counters;
 mod fabric;
+#[cfg(feature = "files")]
+pub mod file;
 mod flags;
 mod id;
 mod profile;
@@ -19,6 +21,7 @@ mod psn;
 mod rate;
 mod refusal;
 mod verbs;
+pub mod words;
 
 pub use attr::*;
 pub use cause::*;

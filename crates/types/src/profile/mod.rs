@@ -1,6 +1,10 @@
 //! Profiles: the limits and features of one kind of adapter.
 
 mod geometry;
+#[cfg(feature = "files")]
+mod read;
+#[cfg(all(test, feature = "files"))]
+mod tests;
 
 pub use geometry::*;
 use serde::{Deserialize, Serialize};
@@ -54,7 +58,7 @@ verbs_enum! {
 }
 
 /// The maxima of `struct ibv_device_attr`, under the same names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "ibv_query_device(3) describes each")]
 pub struct Limits {
     pub max_qp: u32,
