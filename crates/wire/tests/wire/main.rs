@@ -1,0 +1,4 @@
+//! The formats against traffic recorded from Linux Soft-RoCE, and against arbitrary input.
+
+mod captures;
+mod properties;
