@@ -55,7 +55,7 @@ causes! {
     0x204 AtomicLength { length: u64 } "an atomic operation needs exactly 8 bytes, not {length}";
     0x205 BadAddress "the address handle does not lead anywhere from this port";
     0x206 AhOfOtherPd "the address handle belongs to another protection domain than the QP";
-    0x207 RingCorrupt { posted: u32, fetched: u32 } "the ring's producer index {posted} is impossible after {fetched}";
+    0x207 RingCorrupt { posted: u64, fetched: u64 } "the ring's producer index {posted} is impossible after {fetched}";
     0x208 TooManyReadSges { sges: u32, max: u32 } "the READ has {sges} SGEs and max_sge_rd is {max}";
 
     // What a requester learns from its peer.

@@ -1,0 +1,20 @@
+//! Messages on the daemon's control socket.
+//!
+//! The socket is a Unix stream. A request is one line of JSON and is answered by one line,
+//! `{"ok": ...}` or `{"error": {"errno": 22, "message": "..."}}`, before the next is read.
+//! Descriptors travel as `SCM_RIGHTS` with the first byte of their line.
+//!
+//! A connection starts with [`Request`]s, which any language can send. [`Request::Open`] and
+//! [`Request::Join`] tie it to a context, and from then on it carries [`Verb`]s.
+
+#![forbid(unsafe_code)]
+
+mod admin;
+mod connection;
+mod hello;
+mod verbs;
+
+pub use admin::*;
+pub use connection::*;
+pub use hello::*;
+pub use verbs::*;

@@ -1,0 +1,119 @@
+//! The memory that a context shares with the daemon.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::memory::{AtomicU64, LINE, SharedMemory};
+use crate::wake::{Doorbell, Doorbells};
+
+const SUMMARY: usize = 0;
+const ASLEEP: usize = LINE;
+const DAEMON_CPU: usize = LINE + 1;
+const RULE_GENERATION: usize = 2 * LINE;
+const STRICT: usize = 2 * LINE + 1;
+const HITS: usize = 3 * LINE;
+const BITS: usize = HITS + ContextPage::HIT_COUNTERS;
+
+/// Doorbells, the daemon's sleep flag, and settings that must reach a provider that only spins.
+///
+/// After publishing work the provider calls [`ring`](Self::ring) and, if that says so, writes to
+/// the context's eventfd. The daemon calls [`collect`](Self::collect) while it is awake, and
+/// blocks only after [`announce_sleep`](Self::announce_sleep) has agreed for every context.
+#[derive(Clone, Debug)]
+pub struct ContextPage(SharedMemory);
+
+impl ContextPage {
+    /// The most QPs that one context can have.
+    pub const DOORBELLS: usize = 1 << 18;
+    /// The length of [`Self::hit_counters`].
+    pub const HIT_COUNTERS: usize = 1024;
+    /// The size of the memory. Only the parts in use are ever touched.
+    pub const BYTES: usize = (BITS + Self::DOORBELLS / 64) * 8;
+
+    /// Views memory of [`Self::BYTES`].
+    pub fn new(memory: SharedMemory) -> Self {
+        Self(memory)
+    }
+
+    #[inline]
+    fn doorbells(&self) -> Doorbells<'_> {
+        let words = self.0.words();
+        Doorbells {
+            summary: &words[SUMMARY],
+            asleep: &words[ASLEEP],
+            bits: &words[BITS..],
+        }
+    }
+
+    /// Says that a QP has new work. Returns whether the daemon must be woken.
+    #[inline]
+    #[must_use]
+    pub fn ring(&self, doorbell: Doorbell) -> bool {
+        self.doorbells().ring(doorbell)
+    }
+
+    /// Whether a doorbell waits to be collected.
+    #[inline]
+    pub fn is_rung(&self) -> bool {
+        self.doorbells().any()
+    }
+
+    /// Clears and reports the rung doorbells. `count` is how many have been handed out; a client
+    /// can ring any number, so the caller checks each.
+    #[inline]
+    pub fn collect(&self, count: usize, rung: impl FnMut(Doorbell)) {
+        if self.is_rung() {
+            self.doorbells().collect(count, rung);
+        }
+    }
+
+    /// Asks to be woken by the next doorbell. Returns false if one has rung already.
+    #[must_use]
+    pub fn announce_sleep(&self) -> bool {
+        self.doorbells().announce_sleep()
+    }
+
+    /// Withdraws [`Self::announce_sleep`] and says where the daemon runs.
+    pub fn announce_awake(&self, cpu: usize) {
+        self.0.words()[ASLEEP].store(0, Relaxed);
+        self.0.words()[DAEMON_CPU].store(cpu as u64, Relaxed);
+    }
+
+    /// Whether the daemon sleeps and this context has not woken it. Only a hint.
+    #[inline]
+    pub fn daemon_sleeps(&self) -> bool {
+        self.0.words()[ASLEEP].load(Relaxed) != 0
+    }
+
+    /// The CPU that the daemon last ran on. Only a hint.
+    #[inline]
+    pub fn daemon_cpu(&self) -> usize {
+        self.0.words()[DAEMON_CPU].load(Relaxed) as usize
+    }
+
+    /// Changes whenever the fault rules for this context do. 0 means that there never were any.
+    #[inline]
+    pub fn rule_generation(&self) -> u64 {
+        self.0.words()[RULE_GENERATION].load(Acquire)
+    }
+
+    /// Makes the provider fetch its rules before its next verb.
+    pub fn set_rule_generation(&self, generation: u64) {
+        self.0.words()[RULE_GENERATION].store(generation, Release);
+    }
+
+    /// Whether the checker watches this context.
+    #[inline]
+    pub fn is_strict(&self) -> bool {
+        self.0.words()[STRICT].load(Relaxed) != 0
+    }
+
+    /// Turns the provider's part of the checker on or off.
+    pub fn set_strict(&self, strict: bool) {
+        self.0.words()[STRICT].store(strict.into(), Relaxed);
+    }
+
+    /// Where the provider counts for the fault rules that it applies.
+    pub fn hit_counters(&self) -> &[AtomicU64] {
+        &self.0.words()[HITS..BITS]
+    }
+}
