@@ -1,0 +1,277 @@
+//! The rules in force on a fabric.
+
+mod entry;
+mod judge;
+mod schedule;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use softhca_types::{Refusal, RunId, refusal, require};
+
+use self::entry::Entry;
+pub use self::judge::Hit;
+pub use self::schedule::Strike;
+use crate::dice::Dice;
+use crate::syntax::unknown;
+use crate::{Action, Layer, Party, Rule, Time, VerbSet};
+
+/// The most rules that one fabric holds. As many removed ones are remembered for reports.
+pub const MAX_RULES: usize = 1024;
+
+/// Names a rule within its book. It is never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RuleId(pub u64);
+
+/// A rule and what it has done, as `fault list` and the report show it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuleStatus {
+    /// Its `name`, or else its action with a number if that was taken.
+    pub name: String,
+    /// The rule as it was written.
+    pub rule: Rule,
+    /// How many packets, requests or calls its selectors have matched.
+    pub matched: u64,
+    /// How often it has fired.
+    pub hits: u64,
+    /// Whether the run may succeed without a hit.
+    pub optional: bool,
+    /// Whether it has been released or removed, and so fires no more.
+    pub ended: bool,
+    /// The run to whose processes it is confined.
+    pub run: Option<RunId>,
+}
+
+/// The rules that select one party. It is good until [`Book::generation`] changes.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    party: Party,
+    rules: SmallVec<[RuleId; 4]>,
+    layers: u8,
+    /// The party as a second run of the same programs would know it.
+    dice: Dice,
+    /// The link that its packets leave by.
+    link: Dice,
+}
+
+impl Selection {
+    /// Who was asked about.
+    pub fn party(&self) -> &Party {
+        &self.party
+    }
+
+    /// Whether the book must be asked about this party at this layer.
+    #[inline]
+    pub fn concerns(&self, layer: Layer) -> bool {
+        self.layers & 1 << layer as u8 != 0
+    }
+
+    /// Whether the book must be shown the party's packets.
+    #[inline]
+    pub fn concerns_packets(&self) -> bool {
+        self.concerns(Layer::Packet) || self.concerns(Layer::Device)
+    }
+}
+
+/// Holds rules and their counts, and answers whether a fault strikes.
+///
+/// After anything that may have changed it, and at [`Self::deadline`], take what is due from
+/// [`Self::poll_strike`].
+#[derive(Debug, Default)]
+pub struct Book {
+    entries: BTreeMap<RuleId, Entry>,
+    removed: VecDeque<RuleStatus>,
+    strikes: VecDeque<Strike>,
+    timers: BTreeMap<(Time, RuleId), schedule::Timer>,
+    last_id: u64,
+    generation: u64,
+    hits: u64,
+}
+
+impl Book {
+    /// Whether there are no rules.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Changes whenever a [`Selection`] might.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// The hits of all rules ever, for noticing that there are new ones.
+    pub fn total_hits(&self) -> u64 {
+        self.hits
+    }
+
+    /// Puts a rule in force, for the processes of `run` or for all. Adding a named rule that is
+    /// in force already changes nothing, so that set-up can be repeated.
+    pub fn add(
+        &mut self,
+        rule: Rule,
+        run: Option<RunId>,
+        seed: u64,
+        now: Time,
+    ) -> Result<RuleId, Refusal> {
+        if let Some(id) = rule.name.as_ref().and_then(|name| self.find(name).ok()) {
+            let Entry {
+                name,
+                rule: old,
+                run: scope,
+                ended,
+                ..
+            } = &self.entries[&id];
+            match ended {
+                true => self.remove(id),
+                false if *old == rule && *scope == run => return Ok(id),
+                false => {
+                    return Err(refusal!(
+                        EEXIST,
+                        "the name `{name}` is taken by rule `{old}`"
+                    ));
+                }
+            };
+        }
+        require!(
+            self.entries.len() < MAX_RULES,
+            ENOMEM,
+            "a fabric holds at most {MAX_RULES} rules"
+        );
+        let leader = rule
+            .trigger
+            .after_rule
+            .as_ref()
+            .map(|name| self.find(name))
+            .transpose();
+        let leader = leader.map_err(|error| {
+            refusal!(
+                ENOENT,
+                "in rule `{rule}`: `after` must name an earlier rule: {error}"
+            )
+        })?;
+        let name = rule
+            .name
+            .clone()
+            .unwrap_or_else(|| self.free_name(&rule.keyword));
+
+        self.last_id += 1;
+        self.generation += 1;
+        let id = RuleId(self.last_id);
+        let at_once = rule.is_timed() && leader.is_none() && rule.trigger.delay.is_zero();
+        self.entries
+            .insert(id, Entry::new(name, rule, run, seed, leader));
+        let started = leader.and_then(|leader| self.entries[&leader].first_hit);
+        if let Some(started) = started.or(at_once.then_some(now)) {
+            self.start_clock(id, started);
+        }
+        Ok(id)
+    }
+
+    fn free_name(&self, keyword: &str) -> String {
+        let taken: rustc_hash::FxHashSet<_> =
+            self.entries.values().map(|entry| &entry.name).collect();
+        let (mut name, mut number) = (keyword.to_owned(), 1);
+        while taken.contains(&name) {
+            number += 1;
+            name = format!("{keyword}-{number}");
+        }
+        name
+    }
+
+    /// The rule with this name.
+    pub fn find(&self, name: &str) -> Result<RuleId, Refusal> {
+        let names = self.entries.values().map(|entry| entry.name.as_str());
+        let found = self.entries.iter().find(|(_, entry)| entry.name == name);
+        found
+            .map(|(&id, _)| id)
+            .ok_or_else(|| refusal!(ENOENT, "{}", unknown("rule", name, names)))
+    }
+
+    /// Ends a rule and lets go of what it holds. It stays listed.
+    pub fn release(&mut self, id: RuleId) {
+        let Some(entry) = self.entries.get_mut(&id).filter(|entry| !entry.ended) else {
+            return;
+        };
+        entry.ended = true;
+        self.generation += 1;
+        self.timers.retain(|&(_, rule), _| rule != id);
+        self.strikes
+            .retain(|strike| strike.rule() != id || matches!(strike, Strike::Lift(_)));
+        self.strikes.push_back(Strike::Lift(id));
+    }
+
+    /// Releases a rule and takes it off the list.
+    pub fn remove(&mut self, id: RuleId) -> Option<RuleStatus> {
+        self.release(id);
+        let status = self.entries.remove(&id)?.status();
+        if self.removed.len() == MAX_RULES {
+            self.removed.pop_front();
+        }
+        self.removed.push_back(status.clone());
+        Some(status)
+    }
+
+    /// The listed rules, oldest first.
+    pub fn ids(&self) -> impl Iterator<Item = RuleId> {
+        self.entries.keys().copied()
+    }
+
+    /// A listed rule.
+    pub fn rule(&self, id: RuleId) -> Option<&Rule> {
+        self.entries.get(&id).map(|entry| &entry.rule)
+    }
+
+    /// What a listed rule has done.
+    pub fn status(&self, id: RuleId) -> Option<RuleStatus> {
+        self.entries.get(&id).map(Entry::status)
+    }
+
+    /// What the rules did that have been removed lately.
+    pub fn removed(&self) -> impl Iterator<Item = &RuleStatus> {
+        self.removed.iter()
+    }
+
+    /// Narrows the rules down to those that select `party`.
+    pub fn select(&self, party: Party) -> Selection {
+        let mut selection = Selection {
+            rules: SmallVec::new(),
+            layers: 0,
+            dice: Dice::default()
+                .with_text(&party.label)
+                .with(party.qp.map_or(0, |qp| qp.order.into())),
+            link: Dice::default()
+                .with_text(&party.node)
+                .with_text(&party.device),
+            party,
+        };
+        for (&id, entry) in &self.entries {
+            let party = &selection.party;
+            let beside =
+                matches!(&entry.rule.action, Action::Partition(cut) if !cut.involves(party));
+            if entry.covers(party) && entry.rule.party.matches(party) && !beside {
+                selection.rules.push(id);
+                selection.layers |= 1 << entry.rule.action.layer() as u8;
+            }
+        }
+        selection
+    }
+
+    /// Whether a rule selects `party`.
+    pub fn selects(&self, id: RuleId, party: &Party) -> bool {
+        self.entries
+            .get(&id)
+            .is_some_and(|entry| entry.covers(party) && entry.rule.party.matches(party))
+    }
+
+    /// The verbs about which a process must ask before it calls them.
+    pub fn watched_verbs(&self, process: &Party) -> VerbSet {
+        let entries = self.entries.values();
+        entries
+            .filter(|entry| entry.covers(process) && entry.rule.party.matches_process(process))
+            .filter_map(|entry| entry.rule.traffic.verbs)
+            .fold(VerbSet(0), VerbSet::union)
+    }
+}

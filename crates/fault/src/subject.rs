@@ -1,0 +1,61 @@
+//! What rules are asked about.
+
+use softhca_types::{QpType, Qpn, RunId, WcOpcode};
+use softhca_wire::{Opcode, Syndrome};
+
+use crate::Verb;
+
+/// A process, a QP or a remote host: the part of a question that stays the same for a long time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Party {
+    /// The `softhca run` that started the process.
+    pub run: Option<RunId>,
+    /// The node, or the IP address of a host outside the fabric.
+    pub node: String,
+    /// The device's name, if the question involves one.
+    pub device: String,
+    /// The process's label.
+    pub label: String,
+    /// The QP, if the question involves one.
+    pub qp: Option<QpIdentity>,
+    /// The port that the connection was made to, if the connection manager made it.
+    pub cm_port: Option<u16>,
+}
+
+/// How rules know a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpIdentity {
+    /// The number, which differs from run to run.
+    pub qpn: Qpn,
+    /// The transport.
+    pub qp_type: QpType,
+    /// 1 for the first QP of its process to reach RTR, and 0 until this one has.
+    pub order: u32,
+}
+
+/// One packet, work request or call. A selector never matches a fact that is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// A packet's opcode.
+    pub opcode: Option<Opcode>,
+    /// The syndrome in a packet's AETH.
+    pub syndrome: Option<Syndrome>,
+    /// The attribute ID of a connection manager's message.
+    pub cm_attribute: Option<u16>,
+    /// A packet's PSN, relative to the first that its requester used.
+    pub psn: Option<u64>,
+    /// How often this packet was sent before.
+    pub round: Option<u64>,
+    /// The work request's own number.
+    pub wr_id: Option<u64>,
+    /// The bytes in a packet's payload, a message or a region.
+    pub length: Option<u64>,
+    /// The kind of work request.
+    pub work: Option<WcOpcode>,
+    /// The verb being called.
+    pub verb: Option<Verb>,
+    /// The bytes that the process would have locked after this call.
+    pub locked: Option<u64>,
+    /// The step that a connection is about to take.
+    pub cm_step: Option<crate::action::CmStep>,
+}

@@ -1,0 +1,146 @@
+//! The calls that can be made to fail.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::syntax::{Parsed, Word};
+
+macro_rules! verbs {
+    ($($prefix:literal { $($variant:ident $name:literal,)+ })+) => {
+        /// A function of libibverbs or librdmacm, together with its extended forms.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum Verb {
+            $($(#[doc = concat!("`", $prefix, $name, "`")] #[serde(rename = $name)] $variant,)+)+
+        }
+
+        impl Verb {
+            /// Every verb.
+            pub const ALL: &[Self] = &[$($(Self::$variant,)+)+];
+
+            /// The name in rules.
+            pub const fn name(self) -> &'static str {
+                match self { $($(Self::$variant => $name,)+)+ }
+            }
+
+            /// The name in C.
+            pub const fn function(self) -> &'static str {
+                match self { $($(Self::$variant => concat!($prefix, $name),)+)+ }
+            }
+        }
+    };
+}
+
+verbs! {
+    "ibv_" {
+        GetDeviceList "get_device_list",
+        OpenDevice "open_device",
+        QueryDevice "query_device",
+        QueryPort "query_port",
+        QueryGid "query_gid",
+        QueryPkey "query_pkey",
+        GetAsyncEvent "get_async_event",
+        AllocPd "alloc_pd",
+        DeallocPd "dealloc_pd",
+        RegMr "reg_mr",
+        ReregMr "rereg_mr",
+        AdviseMr "advise_mr",
+        DeregMr "dereg_mr",
+        AllocMw "alloc_mw",
+        BindMw "bind_mw",
+        DeallocMw "dealloc_mw",
+        AllocDm "alloc_dm",
+        FreeDm "free_dm",
+        CreateCompChannel "create_comp_channel",
+        DestroyCompChannel "destroy_comp_channel",
+        CreateCq "create_cq",
+        ResizeCq "resize_cq",
+        ReqNotifyCq "req_notify_cq",
+        GetCqEvent "get_cq_event",
+        PollCq "poll_cq",
+        DestroyCq "destroy_cq",
+        CreateSrq "create_srq",
+        ModifySrq "modify_srq",
+        QuerySrq "query_srq",
+        DestroySrq "destroy_srq",
+        CreateQp "create_qp",
+        OpenQp "open_qp",
+        ModifyQp "modify_qp",
+        QueryQp "query_qp",
+        DestroyQp "destroy_qp",
+        CreateAh "create_ah",
+        DestroyAh "destroy_ah",
+        AttachMcast "attach_mcast",
+        DetachMcast "detach_mcast",
+        OpenXrcd "open_xrcd",
+        CloseXrcd "close_xrcd",
+        PostSend "post_send",
+        PostRecv "post_recv",
+        PostSrqRecv "post_srq_recv",
+    }
+    "rdma_" {
+        CreateEventChannel "create_event_channel",
+        CreateId "create_id",
+        DestroyId "destroy_id",
+        MigrateId "migrate_id",
+        SetOption "set_option",
+        BindAddr "bind_addr",
+        ResolveAddr "resolve_addr",
+        ResolveRoute "resolve_route",
+        Listen "listen",
+        Connect "connect",
+        Accept "accept",
+        Reject "reject",
+        Notify "notify",
+        Disconnect "disconnect",
+        GetCmEvent "get_cm_event",
+        JoinMulticast "join_multicast",
+        LeaveMulticast "leave_multicast",
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.function())
+    }
+}
+
+/// Some verbs, a bit for each, so that the set fits a word of shared memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct VerbSet(pub u64);
+
+impl VerbSet {
+    /// `verb=any`. How often a program polls depends on timing, so `poll_cq` must be named.
+    const ANY: Self = Self(((1 << Verb::ALL.len()) - 1) & !Self::of(Verb::PollCq).0);
+
+    pub(crate) const fn of(verb: Verb) -> Self {
+        Self(1 << verb as u64)
+    }
+
+    /// Whether `verb` is in the set.
+    #[inline]
+    pub const fn contains(self, verb: Verb) -> bool {
+        self.0 & Self::of(verb).0 != 0
+    }
+
+    pub(crate) const fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub(crate) fn parse(word: Word) -> Parsed<Self> {
+        let mut names: Vec<_> = Verb::ALL
+            .iter()
+            .map(|&verb| (verb.name(), Self::of(verb)))
+            .collect();
+        names.push(("any", Self::ANY));
+        word.alternatives().try_fold(Self(0), |set, word| {
+            Ok(set.union(
+                match Verb::ALL.iter().find(|verb| word.is(verb.function())) {
+                    Some(&verb) => Self::of(verb),
+                    None => word.one_of("verb", &names)?,
+                },
+            ))
+        })
+    }
+}
