@@ -1,3 +1,12 @@
 //! The `softhca` command.
 
-fn main() {}
+mod cli;
+mod config;
+mod daemon;
+mod launcher;
+mod library;
+mod log;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,8 +1,9 @@
 //! The requests that a new connection accepts.
 
 use serde::{Deserialize, Serialize};
+use softhca_types::{Counters, FabricConfig, RunId};
 
-use crate::Hello;
+use crate::{AbiRange, Hello};
 
 /// A request on a connection that belongs to no context.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,4 +27,46 @@ pub enum Request {
         /// Who asks.
         hello: Hello,
     },
+    /// Answers [`FabricInfo`].
+    Fabric,
+    /// Answers a [`RunId`], which processes present in their [`Hello`]. The run lasts until this
+    /// connection closes. If the request carries a socket, the run's log lines are sent to it.
+    StartRun(RunSpec),
+    /// Answers a [`Report`] on a run that has not ended, and on those started below it.
+    Report {
+        /// Which.
+        run: RunId,
+    },
+}
+
+/// What a daemon emulates.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FabricInfo {
+    /// The versions that it speaks.
+    pub abi: AbiRange,
+    /// Its process, in its own PID namespace.
+    pub pid: u32,
+    /// Its devices and settings.
+    pub config: FabricConfig,
+    /// The users whom it admits besides its owner and root.
+    pub shared_with: Vec<u32>,
+}
+
+/// How a run is to be treated.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunSpec {
+    /// The run whose command started this one, and whose report covers it.
+    pub parent: Option<RunId>,
+    /// The level of its log lines, as in `SOFTHCA_LOG`.
+    pub log: Option<String>,
+}
+
+/// What a run's processes did. `softhca run --report` writes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The `--seed` that repeats the fabric's random choices.
+    pub seed: u64,
+    /// Their traffic.
+    pub counters: Counters,
 }

@@ -4,7 +4,6 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use rustix::io::retry_on_intr;
 use rustix::net::{
@@ -163,11 +162,6 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects to the daemon at `path`.
-    pub fn connect(path: &Path) -> io::Result<Self> {
-        Ok(UnixStream::connect(path)?.into())
-    }
-
     /// Sends a request and waits for its answer.
     pub fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T, CallError> {
         Ok(self.call_with(request, &[])?.0)
@@ -180,7 +174,11 @@ impl Connection {
         fds: &[BorrowedFd<'_>],
     ) -> Result<(T, Vec<OwnedFd>), CallError> {
         let line = encode(request)?;
-        let mut sent = send_some(&self.socket, &line, fds)?;
+        let mut sent = match send_some(&self.socket, &line, fds) {
+            // A daemon that turns a client away says why before it hangs up.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return self.receive(),
+            sent => sent?,
+        };
         while sent < line.len() {
             sent += send_some(&self.socket, &line[sent..], &[])?;
         }

@@ -11,10 +11,12 @@
 
 mod admin;
 mod connection;
+mod endpoint;
 mod hello;
 mod verbs;
 
 pub use admin::*;
 pub use connection::*;
+pub use endpoint::*;
 pub use hello::*;
 pub use verbs::*;

@@ -1,0 +1,99 @@
+//! The command line. Each subcommand has a file with its `Args`, and one line in this one.
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// The status when softhca itself fails, as with `env` and `timeout`.
+pub(crate) const OWN_FAILURE: u8 = 125;
+
+macro_rules! subcommands {
+    ($($variant:ident => $module:ident,)+) => {
+        #[derive(clap::Subcommand)]
+        enum Command {
+            $($variant(Box<$module::Args>),)+
+        }
+
+        impl Command {
+            fn run(self) -> Result<ExitCode> {
+                match self {
+                    $(Self::$variant(args) => args.run(),)+
+                }
+            }
+        }
+    };
+}
+
+mod completions;
+mod daemon;
+mod env;
+mod profiles;
+mod run;
+
+subcommands! {
+    Run => run,
+    Daemon => daemon,
+    Env => env,
+    Profiles => profiles,
+    Completions => completions,
+}
+
+/// An RDMA adapter made of software
+///
+/// Unmodified verbs programs run on it with no root, no kernel module and no hardware.
+#[derive(Parser)]
+#[command(
+    name = "softhca",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  softhca run -- ibv_devinfo              look at the device
+  softhca run -- ib_write_bw              a server in one terminal...
+  softhca run -- ib_write_bw 127.0.0.1    ...and its client in another
+
+SOFTHCA_LOG=info shows why verbs are refused. The levels are off, error, warn, info, debug, trace."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+pub(crate) fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { OWN_FAILURE } else { 0 });
+        }
+    };
+    let outcome = crate::log::start().and_then(|()| cli.command.run());
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        let io = error.downcast_ref::<std::io::Error>();
+        if io.is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        crate::log::say(format_args!("{error:#}"));
+        ExitCode::from(OWN_FAILURE)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_subcommand_has_examples() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string);
+            let name = command.get_name();
+            assert!(help.is_some_and(|help| help.contains("Example")), "{name}");
+        }
+    }
+}

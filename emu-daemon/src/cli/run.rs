@@ -1,0 +1,89 @@
+//! `softhca run`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::config::{FabricOptions, with_pid};
+use crate::launcher::{self, Identity, Launch, ReportFile, Target};
+use crate::log::say;
+
+const NO_TRAFFIC: u8 = 5;
+
+/// Run a command with softhca's devices in place of the machine's
+///
+/// With any fabric option and without --fabric, the command gets a private fabric that ends with
+/// its last process. Otherwise it joins the daemon at SOFTHCA_SOCKET or, if that is not set, your
+/// default fabric, which starts when needed and exits when idle.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  softhca run -- ib_write_bw                            a server in one terminal...
+  softhca run -- ib_write_bw 127.0.0.1                  ...and its client in another
+  softhca run --private --expect-traffic -- make test   tests on a fabric of their own
+  softhca run --profile e810 -- ./app                   with the limits of another adapter
+  softhca run --fabric lab --nodes 2 --node 1 -- ./app  on the second of two hosts
+
+The exit status is the command's, except that success becomes 3 if a fault rule never fired, 4 for
+an error under --strict, or 5 for no traffic under --expect-traffic. softhca's own failures give
+125, a command that cannot be executed 126, and one that is not found 127.")]
+pub(super) struct Args {
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    identity: Identity,
+
+    /// Exit with 5 if the command succeeds but no payload crossed the device
+    #[arg(long)]
+    expect_traffic: bool,
+
+    /// Write the run's counters as JSON; %p stands for the process id
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    options: FabricOptions,
+}
+
+impl Args {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let mut launch = Launch::prepare(&self.target, &self.options, &self.identity)?;
+        let report_file = self.report.map(|path| ReportFile::create(with_pid(&path)));
+        let report_file = report_file.transpose()?;
+        if let Some(obstacle) = launcher::injection_obstacle(&self.command[0]) {
+            tracing::warn!("{obstacle}");
+        }
+
+        let status = launch.execute(launch.command(&self.command))?;
+        let report = match launch.report() {
+            Ok(report) => report,
+            // The command's own failure says more than ours would.
+            Err(error) if !status.success() => {
+                say(format_args!("{error:#}"));
+                return Ok(launch.finish(status));
+            }
+            Err(error) => return Err(error),
+        };
+        if let Some(file) = report_file {
+            file.write(&report)?;
+        }
+
+        if !status.success() {
+            return Ok(launch.finish(status));
+        }
+        if self.expect_traffic && report.counters.bytes_sent + report.counters.bytes_received == 0 {
+            say(
+                "the command succeeded, but no payload crossed the device; did it fall back to TCP?",
+            );
+            return Ok(NO_TRAFFIC.into());
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

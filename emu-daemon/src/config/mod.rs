@@ -1,0 +1,110 @@
+//! From options and files to the [`FabricConfig`](softhca_types::FabricConfig) of a daemon.
+
+mod conflict;
+mod file;
+mod interface;
+mod options;
+mod resolve;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+pub(crate) use options::FabricOptions;
+use softhca_fault::Rule;
+use softhca_types::{LinkLayer, Placement, Profile, Wire};
+
+/// The most devices in one fabric, over all nodes.
+const MAX_DEVICES: u16 = 128;
+
+/// What the user asked for. `None` is a default for a new fabric, and fits any running one.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    hardware: Hardware,
+    nodes: Vec<Node>,
+    wire: Option<Wire>,
+    placement: Option<Placement>,
+    timer_scale: Option<f64>,
+    pub(crate) seed: Option<u64>,
+    pub(crate) shared_with: Vec<u32>,
+    pub(crate) faults: Vec<Rule>,
+    pub(crate) capture: Option<PathBuf>,
+}
+
+/// The devices of one node, or of every node that does not say otherwise.
+#[derive(Clone, Debug, Default)]
+struct Hardware {
+    profile: Option<Profile>,
+    link: Option<LinkLayer>,
+    devices: Option<u16>,
+    device_name: Option<String>,
+}
+
+impl Hardware {
+    fn or(&self, fallback: &Self) -> Self {
+        Self {
+            profile: self.profile.as_ref().or(fallback.profile.as_ref()).cloned(),
+            link: self.link.or(fallback.link),
+            devices: self.devices.or(fallback.devices),
+            device_name: (self.device_name.clone()).or_else(|| fallback.device_name.clone()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Node {
+    name: String,
+    /// Whether a file describes it, rather than only counting it.
+    listed: bool,
+    hardware: Hardware,
+    addresses: Vec<IpAddr>,
+}
+
+impl Node {
+    fn numbered(count: u16) -> Vec<Self> {
+        Vec::from_iter((0..count).map(|number| Self {
+            name: number.to_string(),
+            ..Self::default()
+        }))
+    }
+}
+
+/// Accepts the name of a device, node or fabric. Names become file names and words of fault rules.
+pub(crate) fn check_name(name: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed);
+    match valid && name.len() <= 32 {
+        true => Ok(name.to_owned()),
+        false => Err(format!(
+            "{name:?} is not a name: use up to 32 letters, digits and \"_-.\", \
+             starting with a letter or digit"
+        )),
+    }
+}
+
+fn parse_timer_scale(text: &str) -> Result<f64, String> {
+    (text.trim().parse().ok())
+        .filter(|scale| (1e-4..=1e4).contains(scale))
+        .ok_or_else(|| format!("{text:?} is not a number from 0.0001 to 10000"))
+}
+
+/// Expands `%p` to this process's id and `%%` to `%`, so that parallel runs write separate files.
+pub(crate) fn with_pid(path: &Path) -> PathBuf {
+    let (mut rest, mut expanded) = (path.as_os_str().as_bytes(), Vec::new());
+    loop {
+        rest = match rest {
+            [b'%', b'p', rest @ ..] => {
+                expanded.extend(std::process::id().to_string().bytes());
+                rest
+            }
+            [byte @ b'%', b'%', rest @ ..] | [byte, rest @ ..] => {
+                expanded.push(*byte);
+                rest
+            }
+            [] => return OsString::from_vec(expanded).into(),
+        };
+    }
+}

@@ -1,0 +1,135 @@
+//! The FABRIC OPTIONS of the command line.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use softhca_fault::Rule;
+use softhca_types::{LinkLayer, Placement, Profile, Wire, words};
+
+use super::{Hardware, MAX_DEVICES, Node, Settings, check_name, file, parse_timer_scale};
+
+/// What to emulate. Each option overrides the fabric file's.
+#[derive(clap::Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Fabric options")]
+pub(crate) struct FabricOptions {
+    /// Use a fabric of this command's own, with default settings
+    #[arg(long)]
+    pub(crate) private: bool,
+
+    /// Pass packets between this fabric's devices in memory (auto) or through sockets (udp)
+    #[arg(long, ignore_case = true, value_parser = choice(Wire::ALL, Wire::name))]
+    pub(crate) wire: Option<Wire>,
+
+    /// The adapter to imitate: a name from `softhca profiles`, or a TOML file
+    #[arg(long, value_name = "NAME")]
+    pub(crate) profile: Option<String>,
+
+    /// The link layer, instead of the profile's; infiniband gives ports LIDs
+    #[arg(long, ignore_case = true, value_parser = choice(LinkLayer::ALL, LinkLayer::name))]
+    pub(crate) link: Option<LinkLayer>,
+
+    /// Devices on each node [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub(crate) devices: Option<u16>,
+
+    /// Nodes, named 0, 1, ..., each with devices and addresses of its own [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    pub(crate) nodes: Option<u16>,
+
+    /// The first device's name; later ones count up from it [default: softhca0]
+    #[arg(long, value_name = "NAME", value_parser = check_name)]
+    pub(crate) device_name: Option<String>,
+
+    /// A TOML file that describes the fabric
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+
+    /// The order in which the bytes of a message become visible [default: tail-last]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    #[arg(value_parser = choice(Placement::ALL, Placement::name))]
+    pub(crate) placement: Option<Placement>,
+
+    /// Inject a fault, such as drop,p=0.05 (repeatable)
+    #[arg(long = "fault", value_name = "RULE")]
+    pub(crate) faults: Vec<Rule>,
+
+    /// Make random choices repeatable [default: drawn at random]
+    #[arg(long, value_name = "N", value_parser = words::size)]
+    pub(crate) seed: Option<u64>,
+
+    /// Multiply transport and connection time-outs by X [default: 1]
+    #[arg(long, value_name = "X", value_parser = parse_timer_scale)]
+    pub(crate) timer_scale: Option<f64>,
+
+    /// Write packets to a pcapng file; %p stands for the process id
+    #[arg(long, value_name = "FILE")]
+    pub(crate) capture: Option<PathBuf>,
+
+    /// Let the processes of another user use the fabric (repeatable)
+    #[arg(long, value_name = "USER", value_parser = user)]
+    pub(crate) share: Vec<u32>,
+}
+
+impl FabricOptions {
+    /// Whether the command line has any of these.
+    pub(crate) fn any_given(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// Reads the files that the options name, and lays the options over them.
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let mut settings = match &self.config {
+            Some(path) => file::read(path)?,
+            None => Settings::default(),
+        };
+        let profile = (self.profile.as_deref()).map(|name| Profile::load(name, Path::new("")));
+        let hardware = Hardware {
+            profile: profile.transpose()?,
+            link: self.link,
+            devices: self.devices,
+            device_name: self.device_name.clone(),
+        };
+        if let Some(count) = self.nodes {
+            if settings.nodes.iter().any(|node| node.listed) {
+                bail!("--nodes cannot be used with a fabric file that lists its nodes");
+            }
+            settings.nodes = Node::numbered(count);
+        }
+        for node in &mut settings.nodes {
+            node.hardware = hardware.or(&node.hardware);
+        }
+        settings.hardware = hardware.or(&settings.hardware);
+        settings.wire = self.wire.or(settings.wire);
+        settings.placement = self.placement.or(settings.placement);
+        settings.seed = self.seed.or(settings.seed);
+        settings.timer_scale = self.timer_scale.or(settings.timer_scale);
+        settings.faults.extend(self.faults.iter().cloned());
+        settings.capture = self.capture.as_deref().map(super::with_pid);
+        settings.shared_with.clone_from(&self.share);
+        Ok(settings)
+    }
+}
+
+fn user(name: &str) -> Result<u32> {
+    if let Ok(uid) = name.parse() {
+        return Ok(uid);
+    }
+    match nix::unistd::User::from_name(name)? {
+        Some(user) => Ok(user.uid.as_raw()),
+        None => bail!("there is no such user"),
+    }
+}
+
+fn count() -> impl TypedValueParser<Value = u16> {
+    clap::value_parser!(u16).range(1..=i64::from(MAX_DEVICES))
+}
+
+/// Parses one of an enumeration's names, and offers them to help and completions.
+fn choice<T: Copy + Send + Sync + 'static>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().copied().map(name))
+        .try_map(move |word| words::choose(&word, all, name))
+}

@@ -1,0 +1,67 @@
+//! Starting a daemon in the background.
+//!
+//! The daemon's standard input is a socket. Its starter sends a [`Spec`] as a request, and the
+//! answer says whether the daemon listens. A private daemon then lives while that socket is open.
+
+use std::env;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+use softhca_control::{Connection, Reply, encode};
+use softhca_types::refusal;
+
+use super::{Daemon, Spec};
+
+/// A daemon that this process started.
+pub(crate) struct Spawned {
+    pub(crate) process: Child,
+    /// Keeps a daemon of [`Lifetime::WithStarter`](super::Lifetime) alive, in whichever process.
+    pub(crate) lifeline: Connection,
+}
+
+/// Returns once a daemon listens at the socket: the new one, or with `None` one that already did.
+pub(crate) fn spawn(spec: &Spec) -> Result<Option<Spawned>> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut process = Command::new(env::current_exe()?)
+        .arg0("softhca")
+        .args(["daemon", "--spawned"])
+        .env_remove("LD_PRELOAD")
+        .env_remove("SOFTHCA_LOG")
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .context("cannot start a daemon")?;
+    let mut lifeline = Connection::from(ours);
+    let listens = lifeline.call(spec);
+    if let Ok(true) = listens {
+        return Ok(Some(Spawned { process, lifeline }));
+    }
+    let _ = process.wait();
+    listens.map(|_| None).context("cannot start a daemon")
+}
+
+/// The other end of [`spawn`].
+pub(crate) fn serve_spawned() -> Result<()> {
+    // Ctrl-C at a debugger's prompt goes to the terminal's whole process group.
+    rustix::process::setsid()?;
+    crate::launcher::close_inherited_descriptors(&[])?;
+    std::panic::set_hook(Box::new(|panic| tracing::error!("the daemon {panic}")));
+
+    let mut starter = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut line = String::new();
+    BufReader::new(&starter).read_line(&mut line)?;
+    let started = Daemon::start(serde_json::from_str(&line)?);
+    let reply = match &started {
+        Ok(daemon) => Reply::Ok(daemon.is_some()),
+        Err(error) => Reply::Error(refusal!(EIO, "{error:#}")),
+    };
+    // A starter that has died shows as the end of the lifeline.
+    let _ = starter.write_all(&encode(&reply)?);
+    env::set_current_dir("/")?;
+    started?.map_or(Ok(()), |daemon| daemon.serve(Some(starter)))
+}

@@ -1,0 +1,161 @@
+//! The variables that put softhca's library into a program and tell it where its daemon is.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{self, Path};
+
+use anyhow::{Result, bail};
+use softhca_control::{Connection, FabricInfo, Request, variable};
+use softhca_types::{FabricConfig, RunId, words};
+
+use super::target::{self, Target};
+use crate::config::Settings;
+use crate::daemon::home;
+use crate::library;
+
+/// Who a command's processes are within their fabric.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub(crate) struct Identity {
+    /// The node whose devices the command sees [default: the first]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) node: Option<String>,
+
+    /// What fault rules and reports call its processes [default: their node and command line]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) label: Option<String>,
+
+    /// For a server that drops root: let it become dumpable for the moment in which it opens its
+    /// own memory, during which its new user could attach to it
+    #[arg(long)]
+    pub(crate) dumpable: bool,
+}
+
+/// Changes to this process's environment. `None` removes a variable.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Environment(BTreeMap<&'static str, Option<OsString>>);
+
+/// A variable that an enclosing run set, if that run has the same daemon.
+fn inherited(socket: &Path, name: &str) -> Option<String> {
+    let enclosing = path::absolute(variable("SOFTHCA_SOCKET")?).ok()?;
+    (variable(name)?.into_string().ok()).filter(|_| enclosing == socket)
+}
+
+pub(super) fn enclosing_run(socket: &Path) -> Option<RunId> {
+    inherited(socket, "SOFTHCA_RUN")?.parse().ok().map(RunId)
+}
+
+impl Environment {
+    /// For programs that no launcher watches over. Their library starts the daemon.
+    pub(crate) fn standalone(target: &Target, identity: &Identity) -> Result<Self> {
+        let socket = target.socket()?;
+        let fabric = match Connection::connect_running(&socket) {
+            Ok(mut daemon) => {
+                target::limit_waiting(&daemon)?;
+                let info: FabricInfo = daemon.call(&Request::Fabric).map_err(target::explain)?;
+                info.config
+            }
+            Err(_) => Settings::default().resolve(&[])?,
+        };
+        let mut environment = Self::new(&socket, &fabric, identity, enclosing_run(&socket))?;
+        if target.starts_on_demand() {
+            environment.set("SOFTHCA_START", env::current_exe()?);
+        }
+        Ok(environment)
+    }
+
+    pub(super) fn new(
+        socket: &Path,
+        fabric: &FabricConfig,
+        identity: &Identity,
+        run: Option<RunId>,
+    ) -> Result<Self> {
+        let own_or_inherited = |own: &Option<String>, name| own.clone().or(inherited(socket, name));
+        let node = node(fabric, own_or_inherited(&identity.node, "SOFTHCA_NODE"))?;
+        let label = own_or_inherited(&identity.label, "SOFTHCA_LABEL");
+        let owner = inherited(socket, "SOFTHCA_DAEMON_UID");
+        let owner = owner.unwrap_or_else(|| rustix::process::geteuid().as_raw().to_string());
+
+        let mut environment = Self::default();
+        environment.set("SOFTHCA_SOCKET", socket);
+        environment.set("SOFTHCA_DAEMON_UID", owner);
+        environment.set("SOFTHCA_SYSFS", home::sysfs(socket).join(node));
+        environment.set("SOFTHCA_NODE", node);
+        environment.0.extend([
+            ("SOFTHCA_LABEL", label.map(Into::into)),
+            ("SOFTHCA_RUN", run.map(|run| run.to_string().into())),
+            ("SOFTHCA_START", None),
+        ]);
+        if identity.dumpable {
+            environment.set("SOFTHCA_DUMPABLE", "1");
+        }
+        environment.inject(&library::install()?);
+        environment.accommodate();
+        Ok(environment)
+    }
+
+    fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.0.insert(name, Some(value.into()));
+    }
+
+    /// The preload reaches programs with an RPATH, and the search path those that use `dlopen`.
+    fn inject(&mut self, directory: &Path) {
+        let library = directory.join(library::NAME);
+        // The user's preloads stay in front, where a sanitizer or a verbs shim has to be.
+        let is_verbs = |entry: &&str| entry.contains("libibverbs");
+        let preloads = list("LD_PRELOAD", &[':', ' ']);
+        let (verbs, mut preloads): (Vec<_>, Vec<_>) =
+            preloads.iter().map(String::as_str).partition(is_verbs);
+        let ours = library.to_string_lossy();
+        preloads.extend([&*ours].into_iter().chain(verbs));
+        self.set("LD_PRELOAD", preloads.join(":"));
+
+        let mut search = list("LD_LIBRARY_PATH", &[':']);
+        search.insert(0, directory.to_string_lossy().into_owned());
+        self.set("LD_LIBRARY_PATH", search.join(":"));
+        self.set("NCCL_IBVERBS_LIB", library);
+    }
+
+    /// Settings without which some programs cannot work on any device like ours.
+    fn accommodate(&mut self) {
+        // A gcc AddressSanitizer program exits at once if another library is preloaded.
+        const LINK_ORDER: &str = "verify_asan_link_order=0";
+        let mut asan = env::var("ASAN_OPTIONS").unwrap_or_default();
+        if !asan.contains(LINK_ORDER) {
+            asan = format!("{asan}:{LINK_ORDER}");
+        }
+        self.set("ASAN_OPTIONS", asan.trim_start_matches(':'));
+        // UCX 1.11 to 1.18 reads a datagram's IP version from `wc.sl`, where only mlx5 puts it.
+        let check = variable("UCX_UD_ETH_DGID_CHECK");
+        self.set("UCX_UD_ETH_DGID_CHECK", check.unwrap_or("n".into()));
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, Option<&OsStr>)> {
+        self.0.iter().map(|(name, value)| (*name, value.as_deref()))
+    }
+}
+
+/// The entries of a loader variable, without those that an enclosing run added.
+fn list(name: &str, separators: &[char]) -> Vec<String> {
+    let value = env::var_os(name).unwrap_or_default();
+    (value.to_string_lossy().split(separators))
+        .filter(|entry| !entry.is_empty() && !entry.contains("/softhca-lib-"))
+        .map(str::to_owned)
+        .collect()
+}
+
+fn node(fabric: &FabricConfig, asked: Option<String>) -> Result<&str> {
+    let mut names = Vec::from_iter(fabric.devices.iter().map(|device| &*device.node));
+    names.dedup();
+    let Some(asked) = asked else {
+        return Ok(names[0]);
+    };
+    match names.iter().find(|name| **name == asked) {
+        Some(name) => Ok(name),
+        None => bail!(
+            "the fabric has no node {asked:?}; did you mean {:?}? Its nodes are: {}",
+            words::nearest(&asked, names.iter().copied()).unwrap_or_default(),
+            names.join(", ")
+        ),
+    }
+}

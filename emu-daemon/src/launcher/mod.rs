@@ -1,0 +1,188 @@
+//! Runs a command on a fabric: finds or starts the daemon, injects the library, and waits.
+
+mod environment;
+mod inspect;
+mod keeper;
+mod report;
+mod target;
+
+use std::ffi::OsStr;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, ExitStatus};
+
+use anyhow::{Context, Result, ensure};
+pub(crate) use environment::{Environment, Identity};
+pub(crate) use inspect::injection_obstacle;
+pub(crate) use keeper::close_inherited_descriptors;
+use nix::sys::signal::Signal;
+pub(crate) use report::ReportFile;
+use serde::de::DeserializeOwned;
+use softhca_control::{ABI, Connection, FabricInfo, Report, Request, RunSpec};
+use softhca_types::{Placement, RunId};
+pub(crate) use target::Target;
+
+use crate::config::{FabricOptions, Settings};
+use crate::daemon::{self, Lifetime, Spawned, Spec, home};
+use crate::log::{self, say};
+
+/// One run. Dropping it ends a private daemon, unless descendants of the command still need it.
+pub(crate) struct Launch {
+    connection: Connection,
+    run: RunId,
+    environment: Environment,
+    /// Delivers the daemon's log lines about this run.
+    log: UnixStream,
+    private: Option<PrivateDaemon>,
+}
+
+struct PrivateDaemon {
+    socket: PathBuf,
+    /// `None` once the keeper alone decides when it ends.
+    spawned: Option<Spawned>,
+}
+
+impl Launch {
+    /// Joins or starts a fabric, and registers a run with it.
+    pub(crate) fn prepare(
+        target: &Target,
+        options: &FabricOptions,
+        identity: &Identity,
+    ) -> Result<Self> {
+        ensure!(
+            !options.private || target.fabric.is_none(),
+            "a fabric cannot be both --private and named by --fabric"
+        );
+        let settings = options.settings()?;
+        let private = options.any_given() && target.fabric.is_none();
+        let private = private
+            .then(|| PrivateDaemon::start(&settings))
+            .transpose()?;
+        let (mut connection, socket) = match &private {
+            Some(PrivateDaemon { socket, .. }) => {
+                (Connection::connect_running(socket)?, socket.clone())
+            }
+            None => (target.connect_or_start(&settings)?, target.socket()?),
+        };
+        target::limit_waiting(&connection)?;
+
+        let fabric: FabricInfo = connection.call(&Request::Fabric).map_err(target::explain)?;
+        fabric.abi.negotiate(ABI)?;
+        settings.check_against(&fabric).with_context(|| {
+            format!(
+                "the options conflict with the running fabric {:?}",
+                target.name()
+            )
+        })?;
+        if settings.seed.is_none() && options.placement == Some(Placement::Scrambled) {
+            say(format_args!(
+                "repeat this run with --seed {}",
+                fabric.config.seed
+            ));
+        }
+
+        let (log, daemons_end) = UnixStream::pair()?;
+        log.set_nonblocking(true)?;
+        let request = Request::StartRun(RunSpec {
+            parent: environment::enclosing_run(&socket),
+            log: Some(log::own_level().to_string()),
+        });
+        let started = connection.call_with(&request, &[daemons_end.as_fd()]);
+        let (run, _) = started.map_err(target::explain)?;
+        Ok(Self {
+            environment: Environment::new(&socket, &fabric.config, identity, Some(run))?,
+            connection,
+            run,
+            log,
+            private,
+        })
+    }
+
+    /// A program and its arguments, with the environment of this run.
+    pub(crate) fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        for (name, value) in self.environment.iter() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+
+    /// Runs a command to its end, passing signals on. This process must have one thread.
+    pub(crate) fn execute(&mut self, command: Command) -> Result<ExitStatus> {
+        let spawned = self
+            .private
+            .as_ref()
+            .and_then(|private| private.spawned.as_ref());
+        let lifeline = spawned.map(|spawned| spawned.lifeline.as_fd());
+        let held = Vec::from_iter(lifeline.into_iter().chain([self.connection.as_fd()]));
+        let ending = keeper::supervise(command, &held, &self.log)?;
+        if let (true, Some(private)) = (ending.survivors, &mut self.private) {
+            private.spawned = None;
+        }
+        Ok(ending.status)
+    }
+
+    /// Asks the daemon, on the run's own connection.
+    pub(crate) fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        let answer = self.connection.call(request).map_err(target::explain);
+        keeper::copy_log(&self.log);
+        answer
+    }
+
+    /// What the run's processes have done so far.
+    pub(crate) fn report(&mut self) -> Result<Report> {
+        self.call(&Request::Report { run: self.run })
+    }
+
+    /// Ends the run, and returns the command's status as a shell would give it.
+    pub(crate) fn finish(self, status: ExitStatus) -> ExitCode {
+        drop(self);
+        let Some(number) = status.signal() else {
+            return ExitCode::from(status.code().unwrap_or_default().to_le_bytes()[0]);
+        };
+        match Signal::try_from(number) {
+            Ok(Signal::SIGINT) => keeper::die_of_interrupt(),
+            Ok(Signal::SIGPIPE) => {}
+            _ => say(format_args!("the command ended with {status}")),
+        }
+        ExitCode::from(128 | number.to_le_bytes()[0])
+    }
+}
+
+impl PrivateDaemon {
+    fn start(settings: &Settings) -> Result<Self> {
+        let socket = home::private_socket()?;
+        let spawned = daemon::spawn(&Spec::new(
+            socket.clone(),
+            Lifetime::WithStarter,
+            settings,
+            &[],
+        )?)?;
+        Ok(Self { socket, spawned })
+    }
+}
+
+impl Drop for PrivateDaemon {
+    fn drop(&mut self) {
+        if let Some(Spawned {
+            mut process,
+            lifeline,
+        }) = self.spawned.take()
+        {
+            let _ = rustix::net::shutdown(&lifeline, rustix::net::Shutdown::Write);
+            // The daemon's end of the lifeline closes when it exits.
+            let _ = target::limit_waiting(&lifeline);
+            let _ = rustix::io::read(&lifeline, &mut [0]);
+            let _ = process.kill();
+            let _ = process.wait();
+            // A daemon that was killed has not tidied up.
+            home::remove(&self.socket);
+        }
+    }
+}
