@@ -10,6 +10,7 @@ mod macros;
 
 mod attr;
 mod cause;
+pub mod cm;
 mod counters;
 mod fabric;
 #[cfg(feature = "files")]

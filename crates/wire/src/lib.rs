@@ -17,6 +17,7 @@ mod error;
 mod frame;
 mod headers;
 pub mod icrc;
+pub mod mad;
 mod opcode;
 mod packet;
 

@@ -1,0 +1,206 @@
+//! Which device an IP address stands for.
+//!
+//! A device's own addresses are its GIDs. Any other address of the machine, `localhost` included,
+//! is an alias for the first device of the caller's node, so that programs work with whatever
+//! address their user thought of. Programs see the alias; packets carry the GIDs.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use softhca_types::cm::Path;
+use softhca_types::{
+    AhAttr, DeviceConfig, DeviceId, Gid, GlobalRoute, PORT, Rate, Refusal, refusal, require,
+};
+
+use crate::Host;
+
+/// Linux takes a RoCE packet to live for exponent 16, and waits twice that for an ACK.
+const ACK_TIMEOUT: u8 = 17;
+const HOP_LIMIT: u8 = 64;
+
+/// A node, named by its first device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Node(DeviceId);
+
+#[derive(Debug)]
+pub(crate) struct Topology {
+    /// A device that has been removed has no GIDs.
+    devices: Vec<DeviceConfig>,
+}
+
+pub(crate) fn localhost(like: IpAddr) -> IpAddr {
+    match like {
+        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+    }
+}
+
+impl Topology {
+    pub(crate) fn new(devices: Vec<DeviceConfig>) -> Self {
+        Self { devices }
+    }
+
+    pub(crate) fn device(&self, device: DeviceId) -> &DeviceConfig {
+        &self.devices[usize::from(device.0)]
+    }
+
+    pub(crate) fn set_gids(&mut self, device: DeviceId, gids: Vec<Gid>) {
+        self.devices[usize::from(device.0)].gids = gids;
+    }
+
+    fn find(&self, wanted: impl Fn(&DeviceConfig) -> bool) -> Option<DeviceId> {
+        Some(DeviceId(self.devices.iter().position(wanted)? as u16))
+    }
+
+    pub(crate) fn node_of(&self, device: DeviceId) -> Node {
+        let name = &self.device(device).node;
+        Node(self.find(|other| other.node == *name).unwrap_or(device))
+    }
+
+    fn owner(&self, address: IpAddr) -> Option<DeviceId> {
+        self.find(|device| !address.is_unspecified() && device.gids.contains(&address.into()))
+    }
+
+    /// The node's first device that is still there.
+    pub(crate) fn first_device(&self, node: Node) -> Result<DeviceId, Refusal> {
+        let name = &self.device(node.0).node;
+        self.find(|device| device.node == *name && !device.gids.is_empty())
+            .ok_or_else(|| refusal!(ENODEV, "node {name} has no device"))
+    }
+
+    /// The device that a program on `node` gets by binding to `address`.
+    pub(crate) fn local_device(
+        &self,
+        node: Node,
+        address: IpAddr,
+        host: &dyn Host,
+    ) -> Result<DeviceId, Refusal> {
+        match self.owner(address) {
+            Some(device) if self.node_of(device) == node => Ok(device),
+            _ if address == localhost(address) => self.first_device(node),
+            Some(device) => Err(refusal!(
+                EADDRNOTAVAIL,
+                "{address} belongs to node {}",
+                self.device(device).node
+            )),
+            None if host.is_local(address) => self.first_device(node),
+            None => Err(refusal!(
+                EADDRNOTAVAIL,
+                "no device or interface has the address {address}"
+            )),
+        }
+    }
+
+    /// The device through which an unbound id on `node` reaches `dst`.
+    pub(crate) fn device_towards(
+        &self,
+        node: Node,
+        dst: IpAddr,
+        host: &dyn Host,
+    ) -> Result<DeviceId, Refusal> {
+        let own = |address| {
+            self.owner(address)
+                .filter(|&device| self.node_of(device) == node)
+        };
+        let name = &self.device(node.0).node;
+        let routed = || {
+            let outside = self.owner(dst).is_none() && !dst.is_multicast() && !host.is_local(dst);
+            let public = || self.find(|it| it.node == *name && !it.public_addresses.is_empty());
+            outside.then(|| host.source_for(dst).and_then(own).or_else(public))?
+        };
+        own(dst)
+            .or_else(routed)
+            .map_or_else(|| self.first_device(node), Ok)
+    }
+
+    /// The GID of `device` that stands for `address`: itself, or else one of its family.
+    pub(crate) fn gid_for(&self, device: DeviceId, address: IpAddr) -> Gid {
+        let wanted = Gid::from(address);
+        let gids = self
+            .device(device)
+            .gids
+            .iter()
+            .filter(|gid| **gid != Gid::ZERO);
+        let best = gids.min_by_key(|gid| (**gid != wanted, gid.is_ipv4() != wanted.is_ipv4()));
+        best.copied().unwrap_or_default()
+    }
+
+    /// The path from `src` on `device` to `dst`. `src` may be a wildcard.
+    pub(crate) fn path(
+        &self,
+        device: DeviceId,
+        src: IpAddr,
+        dst: IpAddr,
+        host: &dyn Host,
+    ) -> Result<Path, Refusal> {
+        let local = self.device(device);
+        let mut path = Path {
+            sgid: self.gid_for(device, if src.is_unspecified() { dst } else { src }),
+            dgid: dst.into(),
+            slid: local.lid,
+            mtu: local.active_mtu,
+            rate: Rate::at_most(local.profile.port.mbps()),
+            hop_limit: HOP_LIMIT,
+            ack_timeout: ACK_TIMEOUT,
+            ..Path::default()
+        };
+        if dst.is_multicast() {
+            return Ok(path);
+        }
+        let alias =
+            || (dst == localhost(dst) || host.is_local(dst)).then_some(self.node_of(device));
+        let peer = match self.owner(dst) {
+            Some(peer) => Some(peer),
+            None => alias().map(|node| self.first_device(node)).transpose()?,
+        };
+        if let Some(peer) = peer {
+            path.dgid = self.gid_for(peer, dst);
+            path.dlid = self.device(peer).lid;
+            path.mtu = path.mtu.min(self.device(peer).active_mtu);
+            return Ok(path);
+        }
+
+        let preferred = if src.is_unspecified() {
+            host.source_for(dst)
+        } else {
+            Some(src)
+        };
+        let public = local
+            .public_addresses
+            .iter()
+            .filter(|it| it.is_ipv4() == dst.is_ipv4());
+        let Some(&source) = public.min_by_key(|&&it| Some(it) != preferred) else {
+            return Err(refusal!(
+                EHOSTUNREACH,
+                "{dst} is not in this fabric, and {} has no --address to reach it from",
+                local.name
+            ));
+        };
+        require!(
+            host.source_for(dst).is_some(),
+            ENETUNREACH,
+            "this machine has no route to {dst}"
+        );
+        path.sgid = source.into();
+        Ok(path)
+    }
+
+    /// The address vector that leads along `path`.
+    pub(crate) fn ah(&self, device: DeviceId, path: &Path) -> AhAttr {
+        let gids = &self.device(device).gids;
+        let index = gids.iter().position(|gid| *gid == path.sgid);
+        AhAttr {
+            grh: Some(GlobalRoute {
+                dgid: path.dgid,
+                flow_label: path.flow_label,
+                // A GID that has gone gives an empty entry, which the device refuses.
+                sgid_index: index.unwrap_or(gids.len()) as u8,
+                hop_limit: path.hop_limit,
+                traffic_class: path.traffic_class,
+            }),
+            dlid: path.dlid,
+            sl: 0,
+            static_rate: Rate::MAX,
+            port_num: PORT,
+        }
+    }
+}
