@@ -6,6 +6,7 @@ mod daemon;
 mod launcher;
 mod library;
 mod log;
+mod sweep;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -1,9 +1,10 @@
 //! The requests that a new connection accepts.
 
 use serde::{Deserialize, Serialize};
+use softhca_fault::RuleStatus;
 use softhca_types::{Counters, FabricConfig, RunId};
 
-use crate::{AbiRange, Hello};
+use crate::{AbiRange, Hello, HitWait, NewRule, PortChange};
 
 /// A request on a connection that belongs to no context.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,35 @@ pub enum Request {
         /// Which.
         run: RunId,
     },
+    /// Answers a [`RuleStatus`], once the rule is in force in every client.
+    FaultAdd(Box<NewRule>),
+    /// Answers a list of [`RuleStatus`].
+    FaultList,
+    /// Answers a [`RuleStatus`], once the rule has fired.
+    FaultWait(HitWait),
+    /// Ends a rule, lets go of what it holds, and answers its [`RuleStatus`].
+    FaultRelease {
+        /// Which.
+        name: String,
+    },
+    /// Releases a rule, takes it off the list, and answers its last [`RuleStatus`].
+    FaultRemove {
+        /// Which.
+        name: String,
+    },
+    /// Removes every rule, and answers `null`.
+    FaultClear {
+        /// On a shared fabric, only this run's.
+        #[serde(default)]
+        run: Option<RunId>,
+    },
+    /// Answers `null`.
+    Port(PortChange),
+    /// Writes pcapng to the file that the request carries, until the connection closes. If this
+    /// connection has started a run on a shared fabric, only that run's packets. Answers `null`.
+    StartCapture,
+    /// Answers `null` once this connection's capture is complete, or else why it is not.
+    EndCapture,
 }
 
 /// What a daemon emulates.
@@ -69,4 +99,6 @@ pub struct Report {
     pub seed: u64,
     /// Their traffic.
     pub counters: Counters,
+    /// Their fault rules, removed ones included.
+    pub faults: Vec<RuleStatus>,
 }

@@ -12,11 +12,13 @@
 mod admin;
 mod connection;
 mod endpoint;
+mod faults;
 mod hello;
 mod verbs;
 
 pub use admin::*;
 pub use connection::*;
 pub use endpoint::*;
+pub use faults::*;
 pub use hello::*;
 pub use verbs::*;

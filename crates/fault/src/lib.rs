@@ -29,7 +29,9 @@ mod verb;
 mod verdict;
 
 pub use action::{Action, Layer};
-pub use book::{Book, Hit, MAX_RULES, RuleId, RuleStatus, Selection, Strike};
+pub use book::{
+    Book, CallSite, Calls, Hit, MAX_RULES, RuleId, RuleStatus, Scope, Selection, Strike,
+};
 pub use rule::Rule;
 pub use stage::{MAX_WAITING_BYTES, MAX_WAITING_PACKETS, Stage};
 pub use subject::{Facts, Party, QpIdentity};

@@ -3,13 +3,14 @@
 use softhca_types::{QpType, Qpn, RunId, WcOpcode};
 use softhca_wire::{Opcode, Syndrome};
 
-use crate::Verb;
+use crate::action::CmStep;
+use crate::{CallSite, Verb};
 
 /// A process, a QP or a remote host: the part of a question that stays the same for a long time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Party {
-    /// The `softhca run` that started the process.
-    pub run: Option<RunId>,
+    /// The `softhca run` that started the process, and those around that one.
+    pub runs: Vec<RunId>,
     /// The node, or the IP address of a host outside the fabric.
     pub node: String,
     /// The device's name, if the question involves one.
@@ -35,7 +36,7 @@ pub struct QpIdentity {
 
 /// One packet, work request or call. A selector never matches a fact that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Facts {
+pub struct Facts<'a> {
     /// A packet's opcode.
     pub opcode: Option<Opcode>,
     /// The syndrome in a packet's AETH.
@@ -54,8 +55,10 @@ pub struct Facts {
     pub work: Option<WcOpcode>,
     /// The verb being called.
     pub verb: Option<Verb>,
+    /// From where.
+    pub site: Option<&'a CallSite>,
     /// The bytes that the process would have locked after this call.
     pub locked: Option<u64>,
     /// The step that a connection is about to take.
-    pub cm_step: Option<crate::action::CmStep>,
+    pub cm_step: Option<CmStep>,
 }

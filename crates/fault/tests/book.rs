@@ -13,7 +13,7 @@ const fn ms(count: u64) -> Time {
 
 fn party(node: &str, qpn: u32) -> Party {
     Party {
-        run: Some(RunId(qpn)),
+        runs: vec![RunId(qpn)],
         node: node.into(),
         device: format!("{node}0"),
         label: format!("program on {node}"),
@@ -26,7 +26,7 @@ fn party(node: &str, qpn: u32) -> Party {
     }
 }
 
-fn packet(opcode: &str, psn: u64) -> Facts {
+fn packet(opcode: &str, psn: u64) -> Facts<'static> {
     Facts {
         opcode: Opcode::from_name(opcode),
         psn: Some(psn),
@@ -46,7 +46,8 @@ impl Link {
     fn seeded(rules: &[&str], seed: u64) -> Self {
         let mut book = Book::default();
         for rule in rules {
-            book.add(rule.parse().unwrap(), None, seed, ms(0)).unwrap();
+            book.add(rule.parse().unwrap(), Default::default(), seed, ms(0))
+                .unwrap();
         }
         Self {
             book,
@@ -114,9 +115,12 @@ fn triggers_pick_the_expected_packets() {
 fn after_counts_from_another_rules_hit() {
     let mut link = Link::new(&["mark,name=first,nth=5", "drop,after=first+3ms,count=2"]);
     assert_eq!(link.hits(20), [4, 7, 8]);
-    let refused = link
-        .book
-        .add("drop,after=frist".parse().unwrap(), None, 0, ms(0));
+    let refused = link.book.add(
+        "drop,after=frist".parse().unwrap(),
+        Default::default(),
+        0,
+        ms(0),
+    );
     assert!(
         refused
             .unwrap_err()
@@ -204,8 +208,16 @@ fn a_dropped_packet_is_no_hit_for_other_rules() {
 #[test]
 fn a_rule_of_one_run_leaves_other_runs_alone() {
     let mut book = Book::default();
-    book.add("drop".parse().unwrap(), Some(RunId(1)), 0, ms(0))
-        .unwrap();
+    book.add(
+        "drop".parse().unwrap(),
+        Scope {
+            run: Some(RunId(1)),
+            confined: true,
+        },
+        0,
+        ms(0),
+    )
+    .unwrap();
     assert!(book.select(party("a", 1)).concerns_packets());
     assert!(!book.select(party("a", 3)).concerns_packets());
 }
@@ -338,7 +350,7 @@ fn names_are_unique_and_adding_twice_is_harmless() {
     let names: Vec<_> = book.ids().map(|id| book.status(id).unwrap().name).collect();
     assert_eq!(names, ["drop", "drop-2", "x"]);
     let mut add = |text: &str| {
-        book.add(text.parse().unwrap(), None, 0, ms(0))
+        book.add(text.parse().unwrap(), Default::default(), 0, ms(0))
             .map_err(|error| error.errno)
     };
     assert_eq!(add("drop,name=x"), Err(Errno::EEXIST));

@@ -142,7 +142,7 @@ proptest! {
     fn any_quoted_label_is_one_value(label in "[a-c,=\" é]{0,8}") {
         let rule: Rule = format!("drop,label={},nth=1", quote(&label)).parse().unwrap();
         let mut book = softhca_fault::Book::default();
-        let id = book.add(rule, None, 0, Default::default()).unwrap();
+        let id = book.add(rule, Default::default(), 0, Default::default()).unwrap();
         let party = softhca_fault::Party { label, ..Default::default() };
         prop_assert!(book.selects(id, &party));
     }

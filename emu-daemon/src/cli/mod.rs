@@ -29,12 +29,20 @@ macro_rules! subcommands {
 mod completions;
 mod daemon;
 mod env;
+mod fault;
+mod port;
 mod profiles;
 mod run;
+mod sweep;
+mod trace;
 
 subcommands! {
     Run => run,
     Daemon => daemon,
+    Fault => fault,
+    Port => port,
+    Sweep => sweep,
+    Trace => trace,
     Env => env,
     Profiles => profiles,
     Completions => completions,

@@ -10,6 +10,7 @@ use crate::config::{FabricOptions, with_pid};
 use crate::launcher::{self, Identity, Launch, ReportFile, Target};
 use crate::log::say;
 
+pub(super) const NEVER_FIRED: u8 = 3;
 const NO_TRAFFIC: u8 = 5;
 
 /// Run a command with softhca's devices in place of the machine's
@@ -77,6 +78,9 @@ impl Args {
 
         if !status.success() {
             return Ok(launch.finish(status));
+        }
+        if launcher::announce_unfired(&report) {
+            return Ok(NEVER_FIRED.into());
         }
         if self.expect_traffic && report.counters.bytes_sent + report.counters.bytes_received == 0 {
             say(

@@ -21,7 +21,10 @@ impl Settings {
         same("--wire", self.wire.map(Wire::name), running.wire.name())?;
         let placement = self.placement.map(Placement::name);
         same("--placement", placement, running.placement.name())?;
-        same("--seed", self.seed, running.seed)?;
+        // A run's own rules can have a seed of their own.
+        if self.faults.is_empty() || running.placement == Placement::Scrambled {
+            same("--seed", self.seed, running.seed)?;
+        }
         same("--timer-scale", self.timer_scale, running.timer_scale)?;
 
         let nodes = Vec::from_iter(running.devices.chunk_by(|a, b| a.node == b.node));

@@ -34,6 +34,13 @@ pub(crate) struct Settings {
     pub(crate) capture: Option<PathBuf>,
 }
 
+impl Settings {
+    /// Whether the seed makes a difference.
+    pub(crate) fn is_random(&self) -> bool {
+        self.placement == Some(Placement::Scrambled) || self.faults.iter().any(Rule::is_random)
+    }
+}
+
 /// The devices of one node, or of every node that does not say otherwise.
 #[derive(Clone, Debug, Default)]
 struct Hardware {

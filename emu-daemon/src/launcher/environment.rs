@@ -41,7 +41,7 @@ fn inherited(socket: &Path, name: &str) -> Option<String> {
     (variable(name)?.into_string().ok()).filter(|_| enclosing == socket)
 }
 
-pub(super) fn enclosing_run(socket: &Path) -> Option<RunId> {
+pub(crate) fn enclosing_run(socket: &Path) -> Option<RunId> {
     inherited(socket, "SOFTHCA_RUN")?.parse().ok().map(RunId)
 }
 

@@ -1,6 +1,7 @@
 //! Runs a command on a fabric: finds or starts the daemon, injects the library, and waits.
 
 mod environment;
+mod faults;
 mod inspect;
 mod keeper;
 mod report;
@@ -14,14 +15,15 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use environment::{Environment, Identity};
+pub(crate) use environment::{Environment, Identity, enclosing_run};
+pub(crate) use faults::announce_unfired;
 pub(crate) use inspect::injection_obstacle;
 pub(crate) use keeper::close_inherited_descriptors;
 use nix::sys::signal::Signal;
 pub(crate) use report::ReportFile;
 use serde::de::DeserializeOwned;
 use softhca_control::{ABI, Connection, FabricInfo, Report, Request, RunSpec};
-use softhca_types::{Placement, RunId};
+use softhca_types::RunId;
 pub(crate) use target::Target;
 
 use crate::config::{FabricOptions, Settings};
@@ -35,6 +37,7 @@ pub(crate) struct Launch {
     environment: Environment,
     /// Delivers the daemon's log lines about this run.
     log: UnixStream,
+    capture: Option<PathBuf>,
     private: Option<PrivateDaemon>,
 }
 
@@ -76,7 +79,7 @@ impl Launch {
                 target.name()
             )
         })?;
-        if settings.seed.is_none() && options.placement == Some(Placement::Scrambled) {
+        if settings.seed.is_none() && settings.is_random() {
             say(format_args!(
                 "repeat this run with --seed {}",
                 fabric.config.seed
@@ -91,13 +94,16 @@ impl Launch {
         });
         let started = connection.call_with(&request, &[daemons_end.as_fd()]);
         let (run, _) = started.map_err(target::explain)?;
-        Ok(Self {
+        let mut launch = Self {
             environment: Environment::new(&socket, &fabric.config, identity, Some(run))?,
             connection,
             run,
             log,
+            capture: None,
             private,
-        })
+        };
+        launch.arm(&settings)?;
+        Ok(launch)
     }
 
     /// A program and its arguments, with the environment of this run.
@@ -125,6 +131,7 @@ impl Launch {
         if let (true, Some(private)) = (ending.survivors, &mut self.private) {
             private.spawned = None;
         }
+        self.end_capture();
         Ok(ending.status)
     }
 

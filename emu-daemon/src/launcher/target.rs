@@ -43,7 +43,6 @@ impl Target {
     }
 
     /// Connects to the daemon, which must be running.
-    #[expect(dead_code)]
     pub(crate) fn connect(&self) -> Result<Connection> {
         let socket = self.socket()?;
         Connection::connect_running(&socket).map_err(|error| self.unreachable(&socket, error))

@@ -132,7 +132,11 @@ impl Session {
         require!(known, ENOENT, "there is no run {run}");
         let counters = Counters::default();
         let seed = self.server.admin.info.config.seed;
-        Ok(Report { seed, counters })
+        Ok(Report {
+            seed,
+            counters,
+            faults: Vec::new(),
+        })
     }
 }
 

@@ -1,17 +1,17 @@
 //! One rule in force, with its counts.
 
 use rustc_hash::FxHashMap;
-use softhca_types::RunId;
 
+use super::census::Census;
 use crate::dice::Dice;
 use crate::trigger::Window;
-use crate::{Facts, Layer, Party, Rule, RuleId, RuleStatus, Time};
+use crate::{Facts, Layer, Party, Rule, RuleId, RuleStatus, Scope, Time};
 
 #[derive(Debug)]
 pub(super) struct Entry {
     pub(super) name: String,
     pub(super) rule: Rule,
-    pub(super) run: Option<RunId>,
+    pub(super) scope: Scope,
     /// The rule that `after` names.
     pub(super) leader: Option<RuleId>,
     /// What `after` and `for` count from.
@@ -23,6 +23,7 @@ pub(super) struct Entry {
     /// The matches inside the rule's windows, which is what `nth` and `every` count.
     counted: u64,
     pub(super) dice: Dice,
+    pub(super) census: Census,
     /// Each party's matches so far. They stand in for PSNs where there are no packets.
     pub(super) sequences: FxHashMap<Dice, u64>,
     /// When the last packet that this rule slowed arrives, for each link.
@@ -33,7 +34,7 @@ impl Entry {
     pub(super) fn new(
         name: String,
         rule: Rule,
-        run: Option<RunId>,
+        scope: Scope,
         seed: u64,
         leader: Option<RuleId>,
     ) -> Self {
@@ -41,7 +42,8 @@ impl Entry {
             dice: rule.dice.with(seed),
             name,
             rule,
-            run,
+            scope,
+            census: Census::default(),
             leader,
             started: None,
             first_hit: None,
@@ -62,7 +64,8 @@ impl Entry {
             hits: self.hits,
             optional: self.rule.optional,
             ended: self.ended,
-            run: self.run,
+            run: self.scope.run,
+            calls: self.census.calls.clone(),
         }
     }
 
@@ -77,7 +80,8 @@ impl Entry {
 
     /// Whether the rule is in force for the party's run.
     pub(super) fn covers(&self, party: &Party) -> bool {
-        !self.is_spent() && self.run.is_none_or(|run| party.run == Some(run))
+        !self.is_spent()
+            && (!self.scope.confined || self.scope.run.is_some_and(|run| party.runs.contains(&run)))
     }
 
     pub(super) fn matches(&self, facts: &Facts) -> bool {

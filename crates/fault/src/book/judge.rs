@@ -47,6 +47,9 @@ impl Book {
             };
             if action == Action::MarkCalls {
                 self.count_hit(id, window, now);
+                if let (Some(entry), Some(verb)) = (self.entries.get_mut(&id), facts.verb) {
+                    entry.census.record(&who.party.label, verb, facts.site);
+                }
             } else if winner.is_none() {
                 self.count_hit(id, window, now);
                 winner = Some(Hit { rule: id, action });

@@ -1,5 +1,6 @@
 //! The rules in force on a fabric.
 
+mod census;
 mod entry;
 mod judge;
 mod schedule;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use softhca_types::{Refusal, RunId, refusal, require};
 
+pub use self::census::{CallSite, Calls};
 use self::entry::Entry;
 pub use self::judge::Hit;
 pub use self::schedule::Strike;
@@ -39,8 +41,20 @@ pub struct RuleStatus {
     pub optional: bool,
     /// Whether it has been released or removed, and so fires no more.
     pub ended: bool,
-    /// The run to whose processes it is confined.
+    /// The run that reports on it.
     pub run: Option<RunId>,
+    /// What a `mark-calls` rule has seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<Calls>,
+}
+
+/// Whose rule it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    /// The run that reports on it.
+    pub run: Option<RunId>,
+    /// Whether it leaves the processes of other runs alone.
+    pub confined: bool,
 }
 
 /// The rules that select one party. It is good until [`Book::generation`] changes.
@@ -107,12 +121,12 @@ impl Book {
         self.hits
     }
 
-    /// Puts a rule in force, for the processes of `run` or for all. Adding a named rule that is
+    /// Puts a rule in force. Adding a named rule that is
     /// in force already changes nothing, so that set-up can be repeated.
     pub fn add(
         &mut self,
         rule: Rule,
-        run: Option<RunId>,
+        scope: Scope,
         seed: u64,
         now: Time,
     ) -> Result<RuleId, Refusal> {
@@ -120,13 +134,13 @@ impl Book {
             let Entry {
                 name,
                 rule: old,
-                run: scope,
+                scope: old_scope,
                 ended,
                 ..
             } = &self.entries[&id];
             match ended {
                 true => self.remove(id),
-                false if *old == rule && *scope == run => return Ok(id),
+                false if *old == rule && *old_scope == scope => return Ok(id),
                 false => {
                     return Err(refusal!(
                         EEXIST,
@@ -162,7 +176,7 @@ impl Book {
         let id = RuleId(self.last_id);
         let at_once = rule.is_timed() && leader.is_none() && rule.trigger.delay.is_zero();
         self.entries
-            .insert(id, Entry::new(name, rule, run, seed, leader));
+            .insert(id, Entry::new(name, rule, scope, seed, leader));
         let started = leader.and_then(|leader| self.entries[&leader].first_hit);
         if let Some(started) = started.or(at_once.then_some(now)) {
             self.start_clock(id, started);

@@ -11,7 +11,7 @@ fn directory() -> PathBuf {
 
 fn frames(path: &Path) -> Vec<Vec<u8>> {
     let mut reader = PcapReader::new(File::open(path).unwrap()).unwrap();
-    std::iter::from_fn(|| Some(reader.next_packet()?.unwrap().data.into_owned())).collect()
+    std::iter::from_fn(|| Some(reader.next_packet()?.unwrap().data().to_vec())).collect()
 }
 
 fn all_frames() -> Vec<Vec<u8>> {

@@ -1,0 +1,119 @@
+//! `softhca sweep`
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args as _, FromArgMatches};
+use softhca_types::words;
+
+use crate::config::FabricOptions;
+use crate::sweep::{Each, Sweep};
+
+/// Make each verb call of a command fail in turn, and list the runs that crash, hang or claim success
+///
+/// The command runs once to find its calls, and then once for each with that call failing, always
+/// on a private fabric. It must succeed when nothing fails. The exit status is 1 if a run is listed.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  softhca sweep -- ./app
+  softhca sweep --verb 'reg_mr|create_qp' --each call -- ./app
+  softhca sweep --errno EINVAL --timeout 3s -- sh -c './server & ./client && wait $!'")]
+pub(super) struct Args {
+    /// Fail the first call from each place in the program, or every call
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    each: Each,
+
+    /// Only these verbs, as in a fault rule
+    #[arg(long, value_name = "VERB|...", default_value = "any")]
+    verb: String,
+
+    /// What the calls fail with
+    #[arg(long, default_value = "ENOMEM")]
+    errno: String,
+
+    /// A run that takes longer has hung
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = words::duration)]
+    timeout: Duration,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    options: Verbatim,
+}
+
+impl Args {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let Self {
+            each,
+            verb,
+            errno,
+            timeout,
+            command,
+            options,
+        } = self;
+        ensure!(
+            options.parsed.capture.is_none(),
+            "every run would overwrite --capture; add it to the command line that reproduces one"
+        );
+        let settings = options.parsed.settings()?;
+        let needs_seed = settings.seed.is_none() && settings.is_random();
+        let sweep = Sweep {
+            each,
+            verb,
+            errno,
+            timeout,
+            command,
+            options: options.words,
+        };
+        Ok(if sweep.run(needs_seed)? {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
+    }
+}
+
+/// The fabric options together with the words that gave them, to be passed on to `softhca run`.
+struct Verbatim {
+    parsed: FabricOptions,
+    words: Vec<OsString>,
+}
+
+impl FromArgMatches for Verbatim {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut words = Vec::new();
+        for option in FabricOptions::augment_args(clap::Command::default()).get_arguments() {
+            let id = option.get_id().as_str();
+            if matches.value_source(id) == Some(ValueSource::CommandLine) {
+                for value in matches.get_raw(id).into_iter().flatten() {
+                    words.extend(option.get_long().map(|name| format!("--{name}").into()));
+                    words.extend(option.get_action().takes_values().then(|| value.to_owned()));
+                }
+            }
+        }
+        Ok(Self {
+            parsed: FabricOptions::from_arg_matches(matches)?,
+            words,
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|updated| *self = updated)
+    }
+}
+
+impl clap::Args for Verbatim {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        FabricOptions::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        FabricOptions::augment_args_for_update(command)
+    }
+}

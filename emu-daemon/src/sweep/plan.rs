@@ -1,0 +1,140 @@
+//! Which calls to fail, and the rules that single them out.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+use softhca_fault::{Calls, Verb, quote};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum Each {
+    #[default]
+    Site,
+    Call,
+}
+
+/// One call that is made to fail.
+#[derive(Debug)]
+pub(super) struct Victim {
+    /// Selects the process, unless it is the only one.
+    label: Option<String>,
+    verb: Verb,
+    nth: u64,
+    place: Option<String>,
+}
+
+impl Victim {
+    pub(super) fn rule(&self, errno: &str) -> String {
+        let label = self
+            .label
+            .as_ref()
+            .map(|label| format!(",label={}", quote(label)));
+        format!(
+            "fail={errno},verb={},nth={}{}",
+            self.verb.name(),
+            self.nth,
+            label.unwrap_or_default()
+        )
+    }
+}
+
+impl fmt::Display for Victim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} #{}", self.verb, self.nth)?;
+        self.place
+            .iter()
+            .try_for_each(|place| write!(f, " at {}", place.escape_debug()))
+    }
+}
+
+pub(super) fn victims(calls: &[Calls], each: Each) -> Vec<Victim> {
+    let labels = BTreeSet::from_iter(calls.iter().map(|calls| calls.label.as_str()));
+    let places = FxHashMap::from_iter(
+        calls
+            .iter()
+            .map(|calls| ((&calls.label, calls.verb, calls.first), &calls.place)),
+    );
+    let mut planned = FxHashMap::default();
+    let mut victims = Vec::new();
+    for calls in calls {
+        let before: &mut u64 = planned.entry((&calls.label, calls.verb)).or_default();
+        let numbers = match each {
+            // Calls from unknown places may all come from different ones.
+            Each::Site if calls.place.is_none() => {
+                calls.first..calls.first + calls.count.min(MAX_UNPLACED)
+            }
+            Each::Site => calls.first..calls.first + 1,
+            Each::Call => *before + 1..*before + 1 + calls.count,
+        };
+        *before += calls.count;
+        let label = (labels.len() > 1).then(|| shortest_pattern(&calls.label, &labels));
+        victims.extend(numbers.map(|nth| {
+            Victim {
+                label: label.clone(),
+                verb: calls.verb,
+                nth,
+                place: places
+                    .get(&(&calls.label, calls.verb, nth))
+                    .and_then(|&place| place.clone()),
+            }
+        }));
+    }
+    victims
+}
+
+/// How many calls of one verb are tried when their sites are not known.
+const MAX_UNPLACED: u64 = 8;
+
+/// A default label holds a whole command line, whose end may differ from run to run.
+fn shortest_pattern(label: &str, all: &BTreeSet<&str>) -> String {
+    let mut starts = label.match_indices(' ').map(|(end, _)| &label[..end]);
+    match starts.find(|start| all.iter().filter(|other| other.starts_with(start)).count() == 1) {
+        Some(start) => format!("{start}*"),
+        None => label.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules(each: Each) -> Vec<String> {
+        let calls = |label: &str, first, count| Calls {
+            label: label.into(),
+            verb: Verb::RegMr,
+            place: Some("app+0x10".into()),
+            first,
+            count,
+        };
+        let calls = [
+            calls("0 app -s /tmp/a,b", 1, 2),
+            calls("0 app", 1, 1),
+            calls("0 app -s /tmp/a,b", 2, 1),
+        ];
+        victims(&calls, each)
+            .iter()
+            .map(|victim| victim.rule("EIO").replace("fail=EIO,verb=reg_mr,", ""))
+            .collect()
+    }
+
+    #[test]
+    fn each_site_or_call_gets_a_rule_for_its_process_alone() {
+        assert_eq!(
+            rules(Each::Site),
+            [
+                "nth=1,label=0 app -s*",
+                "nth=1,label=0 app",
+                "nth=2,label=0 app -s*"
+            ]
+        );
+        assert_eq!(
+            rules(Each::Call),
+            [
+                "nth=1,label=0 app -s*",
+                "nth=2,label=0 app -s*",
+                "nth=1,label=0 app",
+                "nth=3,label=0 app -s*"
+            ]
+        );
+    }
+}

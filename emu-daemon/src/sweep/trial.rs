@@ -1,0 +1,149 @@
+//! One `softhca run` under a time limit.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+use std::{env, fmt};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process_group, waitid};
+use softhca_control::Report;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{self, SignalKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Succeeded,
+    Failed,
+    Crashed(Signal),
+    Hung,
+}
+
+impl Ending {
+    /// `run`, like a shell, adds 128 to a signal's number. Other large statuses are a program's
+    /// own, such as `return -1`.
+    fn of(status: ExitStatus) -> Self {
+        use Signal::*;
+        match status.code().map(|code| Signal::try_from(code - 128)) {
+            _ if status.success() => Self::Succeeded,
+            Some(Ok(signal @ (SIGSEGV | SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGTRAP))) => {
+                Self::Crashed(signal)
+            }
+            _ => Self::Failed,
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Succeeded => f.write_str("claimed success"),
+            Self::Failed => f.write_str("failed"),
+            Self::Crashed(signal) => write!(f, "crashed ({signal})"),
+            Self::Hung => f.write_str("hung"),
+        }
+    }
+}
+
+pub(super) struct Trial {
+    pub(super) ending: Ending,
+    /// A run that is killed writes none.
+    pub(super) report: Option<Report>,
+}
+
+impl Trial {
+    /// Whether `rule` is known not to have fired.
+    pub(super) fn missed(&self, rule: &str) -> bool {
+        let mut rules = self.report.iter().flat_map(|report| &report.faults);
+        rules.any(|status| status.hits == 0 && status.rule.to_string() == rule)
+    }
+}
+
+pub(super) struct Runner {
+    timeout: Duration,
+    directory: TempDir,
+    signals: [unix::Signal; 3],
+    runtime: Runtime,
+}
+
+impl Runner {
+    pub(super) fn new(timeout: Duration) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let entered = runtime.enter();
+        let signals = [
+            unix::signal(SignalKind::interrupt())?,
+            unix::signal(SignalKind::terminate())?,
+            unix::signal(SignalKind::hangup())?,
+        ];
+        drop(entered);
+        let directory = tempfile::tempdir().context("cannot create a temporary directory")?;
+        Ok(Self {
+            timeout,
+            directory,
+            signals,
+            runtime,
+        })
+    }
+
+    /// What the last run printed.
+    pub(super) fn output(&self) -> Result<Vec<u8>> {
+        Ok(fs::read(self.directory.path().join("output"))?)
+    }
+
+    pub(super) fn run(&mut self, arguments: &[OsString]) -> Result<Trial> {
+        let report = self.directory.path().join("report");
+        File::create(&report)?;
+        let output = File::create(self.directory.path().join("output"))?;
+        let mut child = Command::new(env::current_exe()?)
+            .args(["run", "--report"])
+            .arg(&report)
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .process_group(0)
+            .spawn()
+            .context("cannot start a run")?;
+
+        let group = Pid::from_child(&child);
+        let [interrupt, terminate, hangup] = &mut self.signals;
+        let in_time = self.runtime.block_on(async {
+            // Until it is reaped, its number names no other process group.
+            let exit = tokio::task::spawn_blocking(move || {
+                rustix::io::retry_on_intr(|| {
+                    waitid(
+                        WaitId::Pid(group),
+                        WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+                    )
+                })
+                .is_ok()
+            });
+            tokio::select! {
+                exit = tokio::time::timeout(self.timeout, exit) => Some(exit.is_ok()),
+                _ = interrupt.recv() => None,
+                _ = terminate.recv() => None,
+                _ = hangup.recv() => None,
+            }
+        });
+        // A server whose client gave up would hold its port against the next run.
+        _ = kill_process_group(group, rustix::process::Signal::KILL);
+        let status = child.wait()?;
+        let Some(in_time) = in_time else {
+            bail!("interrupted")
+        };
+        Ok(Trial {
+            ending: if in_time {
+                Ending::of(status)
+            } else {
+                Ending::Hung
+            },
+            report: serde_json::from_slice(&fs::read(report)?).ok(),
+        })
+    }
+}
