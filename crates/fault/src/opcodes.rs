@@ -1,22 +1,10 @@
 //! The values of `op=`: opcodes, their families, and the connection manager's messages.
 
+use softhca_wire::mad::Message;
 use softhca_wire::{Family, Opcode, Syndrome};
 
 use crate::Facts;
 use crate::syntax::{Parsed, Word};
-
-/// The attribute IDs of the connection manager's messages.
-const CM_MESSAGES: &[(&str, u16)] = &[
-    ("cm_req", 0x10),
-    ("cm_mra", 0x11),
-    ("cm_rej", 0x12),
-    ("cm_rep", 0x13),
-    ("cm_rtu", 0x14),
-    ("cm_dreq", 0x15),
-    ("cm_drep", 0x16),
-    ("cm_sidr_req", 0x17),
-    ("cm_sidr_rep", 0x18),
-];
 
 const FAMILIES: &[(&str, Family)] = &[
     ("send", Family::Send),
@@ -31,7 +19,7 @@ enum Kind {
     Opcodes([u128; 2]),
     Nak,
     RnrNak,
-    Cm(Option<u16>),
+    Cm(Option<&'static str>),
 }
 
 /// Any of several kinds of packet.
@@ -50,15 +38,15 @@ impl OpcodeFilter {
     pub(crate) fn matches(&self, facts: &Facts) -> bool {
         self.0.iter().any(|kind| match (*kind, facts.syndrome) {
             (Kind::Cm(wanted), _) => facts
-                .cm_attribute
-                .is_some_and(|id| wanted.is_none_or(|wanted| wanted == id)),
+                .cm_message
+                .is_some_and(|name| wanted.is_none_or(|wanted| wanted == name)),
             (Kind::Nak, Some(Syndrome::Nak(_))) | (Kind::RnrNak, Some(Syndrome::RnrNak { .. })) => {
                 true
             }
             (Kind::Opcodes(set), None | Some(Syndrome::Ack { .. })) => {
                 let raw = facts
                     .opcode
-                    .filter(|_| facts.cm_attribute.is_none())
+                    .filter(|_| facts.cm_message.is_none())
                     .map(Opcode::raw);
                 raw.is_some_and(|raw| set[usize::from(raw >> 7)] >> (raw & 0x7f) & 1 != 0)
             }
@@ -92,20 +80,14 @@ fn names() -> Vec<(String, Kind)> {
         ("rnr_nak", Kind::RnrNak),
         ("cm", Kind::Cm(None)),
     ];
-    let messages = CM_MESSAGES
+    let others = others.map(|(name, kind)| (name.to_owned(), kind));
+    let messages = Message::NAMES
         .iter()
-        .map(|&(name, id)| (name, Kind::Cm(Some(id))));
+        .map(|&name| (format!("cm_{}", name.to_lowercase()), Kind::Cm(Some(name))));
     let opcodes = sets
         .into_iter()
         .map(|(name, set)| (name, Kind::Opcodes(set)));
-    opcodes
-        .chain(
-            others
-                .into_iter()
-                .chain(messages)
-                .map(|(name, kind)| (name.to_owned(), kind)),
-        )
-        .collect()
+    opcodes.chain(others).chain(messages).collect()
 }
 
 /// A QP's requests and its responses have PSNs of their own, which may be equal.

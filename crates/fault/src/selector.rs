@@ -36,11 +36,11 @@ impl PartySelector {
                 .map(|label| WildMatch::new(&label)),
             ..Self::default()
         };
-        if layer != Layer::Verb {
+        if !matches!(layer, Layer::Verb | Layer::Memory) {
             let port = |word: Word| word.number_in(1..=0xffff);
             selector.cm_port = terms.value("cm_port", |word| word.interval(port))?;
         }
-        if layer != Layer::Connection {
+        if !matches!(layer, Layer::Connection | Layer::Memory) {
             let types: Vec<_> = QpType::ALL
                 .iter()
                 .map(|&kind| (kind.name(), kind))
@@ -107,10 +107,10 @@ impl TrafficSelector {
             selector.opcodes = terms.value("op", OpcodeFilter::parse)?;
             selector.psn = terms.value("psn", |word| word.interval(Word::number))?;
         }
-        if !matches!(layer, Responder | Connection) {
+        if matches!(layer, Packet | Device | Work | Completion) {
             selector.wr_id = terms.value("wr_id", |word| word.interval(Word::number))?;
         }
-        if layer != Connection {
+        if !matches!(layer, Connection | Memory) {
             selector.length = terms.value("len", |word| word.interval(Word::number))?;
         }
         if matches!(layer, Work | Completion) {

@@ -41,8 +41,8 @@ pub struct Facts<'a> {
     pub opcode: Option<Opcode>,
     /// The syndrome in a packet's AETH.
     pub syndrome: Option<Syndrome>,
-    /// The attribute ID of a connection manager's message.
-    pub cm_attribute: Option<u16>,
+    /// The name of a connection manager's message.
+    pub cm_message: Option<&'static str>,
     /// A packet's PSN, relative to the first that its requester used.
     pub psn: Option<u64>,
     /// How often this packet was sent before.

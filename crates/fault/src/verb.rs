@@ -23,6 +23,15 @@ macro_rules! verbs {
                 match self { $($(Self::$variant => $name,)+)+ }
             }
 
+            /// The verb with this name in C.
+            #[inline]
+            pub fn from_function(function: &str) -> Option<Self> {
+                match function {
+                    $($(concat!($prefix, $name) => Some(Self::$variant),)+)+
+                    _ => None,
+                }
+            }
+
             /// The name in C.
             pub const fn function(self) -> &'static str {
                 match self { $($(Self::$variant => concat!($prefix, $name),)+)+ }
@@ -114,14 +123,24 @@ impl VerbSet {
     /// `verb=any`. How often a program polls depends on timing, so `poll_cq` must be named.
     const ANY: Self = Self(((1 << Verb::ALL.len()) - 1) & !Self::of(Verb::PollCq).0);
 
-    pub(crate) const fn of(verb: Verb) -> Self {
+    /// Not a verb: it asks to be told whenever memory is locked.
+    pub const LOCKING: Self = Self(1 << 63);
+
+    /// The set of one verb.
+    pub const fn of(verb: Verb) -> Self {
         Self(1 << verb as u64)
     }
 
     /// Whether `verb` is in the set.
     #[inline]
     pub const fn contains(self, verb: Verb) -> bool {
-        self.0 & Self::of(verb).0 != 0
+        self.overlaps(Self::of(verb))
+    }
+
+    /// Whether the sets have a member in common.
+    #[inline]
+    pub const fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
     }
 
     pub(crate) const fn union(self, other: Self) -> Self {

@@ -174,7 +174,7 @@ fn acks_naks_and_cm_messages_are_told_apart() {
         (
             "cm_rep",
             Facts {
-                cm_attribute: Some(0x13),
+                cm_message: Some("REP"),
                 ..packet("ud_send_only", 0)
             },
         ),
@@ -319,7 +319,7 @@ fn calls_and_work_requests_are_counted_apart_from_packets() {
     let watched = book.watched_verbs(&ends[0]);
     assert!(
         watched.contains(Verb::RegMr)
-            && watched.contains(Verb::CreateCq)
+            && watched.overlaps(VerbSet::LOCKING)
             && !watched.contains(Verb::PostSend)
     );
     let who = book.select(ends[0].clone());
@@ -331,8 +331,12 @@ fn calls_and_work_requests_are_counted_apart_from_packets() {
         ..Facts::default()
     };
     assert_eq!(
-        [4096, 4096, 4096, 4097].map(|locked| rule(Layer::Verb, call(locked))),
-        [None, Some(1), None, Some(2)]
+        [0; 3].map(|_| rule(Layer::Verb, call(0))),
+        [None, Some(1), None]
+    );
+    assert_eq!(
+        [4096, 4097].map(|locked| rule(Layer::Memory, call(locked))),
+        [None, Some(2)]
     );
     let work = |work| Facts {
         work: Some(work),

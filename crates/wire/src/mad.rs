@@ -159,6 +159,9 @@ macro_rules! messages {
         }
 
         impl Message {
+            /// Every [`Self::name`].
+            pub const NAMES: &[&str] = &[$($text),+];
+
             /// The specification's abbreviation, such as `REQ`.
             pub const fn name(&self) -> &'static str {
                 match self {

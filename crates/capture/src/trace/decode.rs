@@ -3,6 +3,7 @@
 use bytes::BytesMut;
 use etherparse::{EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use softhca_types::Qpn;
+use softhca_wire::mad::Mad;
 use softhca_wire::{Envelope, Extensions, Family, Headers, Packet, ROCE_PORT, Syndrome, icrc};
 
 use super::file::{CapturedFrame, Link};
@@ -66,23 +67,12 @@ pub(super) fn decode<'a>(frame: &CapturedFrame<'a>) -> Option<Decoded<'a>> {
     (captured.len() >= packet.headers.opcode.header_len()).then(|| Decoded {
         envelope,
         length: packet.payload.len() as u64,
-        cm_message: (packet.headers.dest_qp == Qpn::GSI).then(|| cm_message(&packet.payload)),
+        cm_message: (packet.headers.dest_qp == Qpn::GSI)
+            .then(|| Mad::parse(&packet.payload).map_or("MAD", |mad| mad.message.name())),
         headers: packet.headers,
         bad_icrc,
         comment: frame.comment,
     })
-}
-
-fn cm_message(mad: &[u8]) -> &'static str {
-    const NAMES: [&str; 9] = [
-        "REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ", "SIDR_REP",
-    ];
-    let name = || {
-        NAMES
-            .get(usize::from(mad.get(17)?.checked_sub(0x10)?))
-            .copied()
-    };
-    name().unwrap_or("MAD")
 }
 
 impl Decoded<'_> {

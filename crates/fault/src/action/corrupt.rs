@@ -29,7 +29,7 @@ impl Corrupt {
     /// Silent damage is done to programs' data only.
     pub(super) fn applies(&self, facts: &Facts) -> bool {
         !self.silent
-            || (facts.length.is_some_and(|length| length > 0) && facts.cm_attribute.is_none())
+            || (facts.length.is_some_and(|length| length > 0) && facts.cm_message.is_none())
     }
 
     pub(crate) fn damage(&self, dice: Dice) -> Damage {

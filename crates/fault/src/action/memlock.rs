@@ -1,8 +1,7 @@
 //! `memlock=SIZE`
 
-use crate::selector::TrafficSelector;
+use crate::Facts;
 use crate::syntax::{Parsed, Terms};
-use crate::{Facts, Verb, VerbSet};
 
 /// Each process may lock this much in regions and queues, as under `ulimit -l`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,14 +15,6 @@ impl Memlock {
         Ok(Self {
             budget: terms.action.required()?.number()?,
         })
-    }
-
-    pub(super) fn settle(traffic: &mut TrafficSelector) {
-        use Verb::*;
-        let locking = [RegMr, ReregMr, CreateCq, ResizeCq, CreateSrq, CreateQp].map(VerbSet::of);
-        traffic
-            .verbs
-            .get_or_insert(locking.into_iter().fold(VerbSet(0), VerbSet::union));
     }
 
     pub(super) fn applies(&self, facts: &Facts) -> bool {

@@ -46,6 +46,8 @@ pub enum Layer {
     Completion,
     /// On a call into the library.
     Verb,
+    /// On a call that locks memory.
+    Memory,
     /// On a step of the connection manager.
     Connection,
     /// On a port, QP, CQ or device, at a time or on meeting a packet.
@@ -155,7 +157,8 @@ impl Action {
             Nak(_) => Layer::Responder,
             Complete(_) => Layer::Work,
             HoldCompletions => Layer::Completion,
-            Fail(_) | Memlock(_) | MarkCalls => Layer::Verb,
+            Fail(_) | MarkCalls => Layer::Verb,
+            Memlock(_) => Layer::Memory,
             Cm(_) => Layer::Connection,
             PortDown(_) | Event(_) => Layer::Device,
         }
@@ -169,7 +172,6 @@ impl Action {
     ) -> Result<(), String> {
         match self {
             Self::Complete(complete) => complete.settle(traffic)?,
-            Self::Memlock(_) => Memlock::settle(traffic),
             Self::Fail(_) | Self::MarkCalls if traffic.verbs.is_none() => {
                 return Err("say which calls, as in verb=reg_mr or verb=any".into());
             }

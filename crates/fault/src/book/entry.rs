@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::census::Census;
 use crate::dice::Dice;
 use crate::trigger::Window;
-use crate::{Facts, Layer, Party, Rule, RuleId, RuleStatus, Scope, Time};
+use crate::{Facts, Layer, Party, Rule, RuleId, RuleStatus, Scope, Time, VerbSet};
 
 #[derive(Debug)]
 pub(super) struct Entry {
@@ -82,6 +82,13 @@ impl Entry {
     pub(super) fn covers(&self, party: &Party) -> bool {
         !self.is_spent()
             && (!self.scope.confined || self.scope.run.is_some_and(|run| party.runs.contains(&run)))
+    }
+
+    pub(super) fn watched_verbs(&self) -> Option<VerbSet> {
+        match self.rule.action.layer() {
+            Layer::Memory => Some(VerbSet::LOCKING),
+            _ => self.rule.traffic.verbs,
+        }
     }
 
     pub(super) fn matches(&self, facts: &Facts) -> bool {

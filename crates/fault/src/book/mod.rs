@@ -273,6 +273,14 @@ impl Book {
         selection
     }
 
+    /// The verbs on which some rule of `selection` might fire.
+    pub fn selected_verbs(&self, selection: &Selection) -> VerbSet {
+        let entries = selection.rules.iter().filter_map(|id| self.entries.get(id));
+        entries
+            .filter_map(Entry::watched_verbs)
+            .fold(VerbSet(0), VerbSet::union)
+    }
+
     /// Whether a rule selects `party`.
     pub fn selects(&self, id: RuleId, party: &Party) -> bool {
         self.entries
@@ -285,7 +293,7 @@ impl Book {
         let entries = self.entries.values();
         entries
             .filter(|entry| entry.covers(process) && entry.rule.party.matches_process(process))
-            .filter_map(|entry| entry.rule.traffic.verbs)
+            .filter_map(Entry::watched_verbs)
             .fold(VerbSet(0), VerbSet::union)
     }
 }
