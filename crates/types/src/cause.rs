@@ -45,8 +45,7 @@ causes! {
     0x10e WrongWindowType "type 1 windows are bound by ibv_bind_mw, type 2 windows by a work request";
     0x10f BadWindowAccess { access: Access } "a window of this type cannot be bound with {access}";
     0x110 EmptyType2Bind "a type 2 window cannot be bound to zero bytes";
-    0x111 ForeignWindowKey { key: Key, current: Key } "key {key} differs from the window's key {current} in more than the low byte";
-    0x112 RegionNotBindable { key: Key } "region {key} is zero-based or has no memory, so no window can be bound to it";
+    0x111 RegionNotBindable { key: Key } "region {key} is zero-based or has no memory, so no window can be bound to it";
 
     // The send queue.
     0x201 MalformedWqe "the work request in the ring is malformed";
@@ -77,6 +76,7 @@ causes! {
     0x408 Misaligned { address: u64 } "atomic address {address:#x} is not a multiple of 8";
     0x409 TooManyReads { max_dest_rd_atomic: u8 } "more READs and atomics are outstanding than max_dest_rd_atomic, which is {max_dest_rd_atomic}";
     0x40a UnknownSrq { srqn: u32 } "SRQ number {srqn:#x} is not in the QP's XRC domain";
+    0x40b UnsupportedRequest { opcode: u8 } "the profile does not have the operation of opcode {opcode:#04x}";
 
     // Packets that reach no queue.
     0x501 NoSuchQp { qpn: Qpn } "QP {qpn} has been destroyed";
@@ -94,6 +94,7 @@ causes! {
     0x50d MalformedPacket "the packet is not valid RoCEv2";
     0x50e Backlog "too many packets are waiting for slow memory";
     0x50f NoGroupMember { gid: Gid } "no QP is attached to multicast group {gid}";
+    0x510 MulticastQpn { qpn: Qpn } "a multicast datagram must be sent to QP 0xffffff, not {qpn}";
 
     // Whole queues and devices.
     0x601 Flushed "the QP is in the error state";

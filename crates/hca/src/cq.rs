@@ -1,0 +1,101 @@
+//! Completion queues and their events.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use softhca_queue::{CqProducer, Cqe, InlineData};
+use softhca_types::{Cause, Handle};
+
+use crate::event::Event;
+use crate::objects::Owner;
+
+#[derive(Debug)]
+pub(crate) struct Cq {
+    pub(crate) owner: Owner,
+    pub(crate) ring: CqProducer,
+    channel: Option<Handle>,
+    ignore_overrun: bool,
+    /// A failed CQ takes no more entries.
+    pub(crate) failed: bool,
+}
+
+impl Cq {
+    pub(crate) fn new(
+        owner: Owner,
+        ring: CqProducer,
+        channel: Option<Handle>,
+        ignore_overrun: bool,
+    ) -> Self {
+        Self {
+            owner,
+            ring,
+            channel,
+            ignore_overrun,
+            failed: false,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Cqs {
+    pub(crate) table: FxHashMap<Handle, Cq>,
+    /// CQs with a channel and entries that their arming has not been checked against.
+    unannounced: Vec<Handle>,
+    /// CQs that have just failed, and whose QPs must follow.
+    pub(crate) failures: Vec<(Handle, Cause)>,
+}
+
+impl Cqs {
+    #[inline]
+    pub(crate) fn push(
+        &mut self,
+        handle: Handle,
+        cqe: &Cqe,
+        inline: Option<&InlineData>,
+        solicited: bool,
+    ) {
+        let Some(cq) = self.table.get_mut(&handle).filter(|cq| !cq.failed) else {
+            return;
+        };
+        match cq.ring.push(cqe, inline, solicited) {
+            Ok(()) if cq.channel.is_some() && self.unannounced.last() != Some(&handle) => {
+                self.unannounced.push(handle);
+            }
+            Err(_) if !cq.ignore_overrun => {
+                let cause = Cause::CqOverrun {
+                    cq: handle,
+                    cqe: cq.ring.depth(),
+                };
+                self.fail(handle, cause);
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn fail(&mut self, handle: Handle, cause: Cause) {
+        if let Some(cq) = self.table.get_mut(&handle)
+            && !std::mem::replace(&mut cq.failed, true)
+        {
+            self.failures.push((handle, cause));
+        }
+    }
+
+    /// Raises the events that new entries call for.
+    #[inline]
+    pub(crate) fn announce(&mut self, events: &mut VecDeque<Event>) {
+        for handle in self.unannounced.drain(..) {
+            if let Some(Cq {
+                ring,
+                channel: Some(channel),
+                ..
+            }) = self.table.get(&handle)
+                && ring.take_event()
+            {
+                events.push_back(Event::Completion {
+                    channel: *channel,
+                    cq: handle,
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The port going down, and queues and the device failing.
+
+use softhca_types::{Cause, EventType, Handle, PortAttr, PortState, Qpn, Refusal, require};
+
+use super::Device;
+use crate::faults::Faults;
+use crate::port::require_port;
+
+impl Device {
+    /// Installs or removes the hook through which faults enter.
+    pub fn set_faults(&mut self, faults: Option<Box<dyn Faults>>) {
+        self.resources.faults = faults;
+    }
+
+    /// The port as it is now.
+    pub fn port(&self) -> &PortAttr {
+        &self.resources.port.attr
+    }
+
+    /// `ibv_query_port`
+    pub fn query_port(&self, port: u8) -> Result<PortAttr, Refusal> {
+        self.require_alive()?;
+        require_port("port_num", port)?;
+        Ok(self.port().clone())
+    }
+
+    /// Takes the link down or up. QPs keep their state, and notice through their time-outs.
+    pub fn set_port_state(&mut self, state: PortState) {
+        if std::mem::replace(&mut self.resources.port.attr.state, state) != state {
+            self.raise_everywhere(match state {
+                PortState::Active => EventType::PortActive,
+                PortState::Down => EventType::PortErr,
+            });
+        }
+    }
+
+    /// Moves every GID up by one index and leaves index 0 empty, or moves them back.
+    pub fn renumber_gids(&mut self) {
+        let gids = &mut self.resources.port.attr.gids;
+        match *gids == self.resources.config.gids {
+            true => gids.insert(0, softhca_types::Gid::ZERO),
+            false => gids.clone_from(&self.resources.config.gids),
+        }
+        self.raise_everywhere(EventType::GidChange);
+    }
+
+    /// Sends a QP to the error state with this event.
+    pub fn fail_qp(&mut self, qpn: Qpn, event: EventType, cause: Cause) {
+        if let Some(qp) = self.qps.get_mut(&qpn) {
+            qp.fail(&mut self.resources, Some(event), cause);
+            self.schedule.wake_inbound(qp);
+        }
+    }
+
+    /// Fails a CQ as an overrun does.
+    pub fn fail_cq(&mut self, cq: Handle, cause: Cause) {
+        self.resources.cqs.fail(cq, cause);
+        self.spread_cq_failures();
+    }
+
+    pub(super) fn spread_cq_failures(&mut self) {
+        for (cq, cause) in std::mem::take(&mut self.resources.cqs.failures) {
+            let Some(context) = self.resources.cqs.table.get(&cq).map(|cq| cq.owner.context) else {
+                continue;
+            };
+            self.resources.raise(context, EventType::CqErr, Some(cq));
+            let users = self
+                .qps_of(context)
+                .filter(|qp| [qp.common.send_cq, qp.common.recv_cq].contains(&Some(cq)));
+            for qpn in users.map(|qp| qp.common.info.qpn).collect::<Vec<_>>() {
+                self.fail_qp(qpn, EventType::QpFatal, cause);
+            }
+        }
+    }
+
+    /// Fails the device for good: all work is flushed, and only destroying still succeeds.
+    pub fn fail(&mut self, cause: Cause) {
+        if !std::mem::replace(&mut self.failed, true) {
+            self.raise_everywhere(EventType::DeviceFatal);
+            self.groups.clear();
+            for qp in self.qps.values_mut() {
+                qp.fail(&mut self.resources, None, cause);
+                self.schedule.wake_inbound(qp);
+            }
+        }
+    }
+
+    /// Whether [`Self::fail`] has been called.
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    pub(super) fn require_alive(&self) -> Result<(), Refusal> {
+        require!(
+            !self.failed,
+            EIO,
+            "device {} has failed",
+            self.resources.config.name
+        );
+        Ok(())
+    }
+
+    fn raise_everywhere(&mut self, event: EventType) {
+        for context in self.contexts.keys() {
+            self.resources.raise(*context, event, None);
+        }
+    }
+}

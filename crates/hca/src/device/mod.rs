@@ -1,0 +1,298 @@
+//! The device as its driver sees it. This file has the data path; the verbs are beside it.
+
+mod clients;
+mod health;
+mod memory;
+mod multicast;
+mod qps;
+mod queues;
+mod schedule;
+mod status;
+
+use bytes::Bytes;
+pub use clients::Destroyed;
+use clients::{Client, Context};
+pub use memory::Extent;
+pub use qps::{NewQp, XrcdName};
+use qps::{QpNumbers, Xrcd};
+pub use queues::{Allocator, NewSrq};
+use rustc_hash::FxHashMap;
+use schedule::Schedule;
+use softhca_queue::Doorbell;
+use softhca_types::{
+    Cause, ClientId, ContextId, Counters, DEFAULT_PKEY, DeviceConfig, FabricConfig, GSI_QKEY, Gid,
+    Psn, Qpn,
+};
+use softhca_wire::{Deth, Headers, Opcode, Operation, Packet, Transport};
+pub use status::{ObjectCount, QpStatus, QueueStatus};
+
+use crate::dma::{Dma, Drain, Transfer, TransferId};
+use crate::event::{Event, Incident, Subject};
+use crate::link::{Origin, Route, Transmit};
+use crate::objects::XrcDomain;
+use crate::qp::Qp;
+use crate::resources::Resources;
+use crate::time::Instant;
+
+/// One emulated adapter with one port. The [crate's documentation](crate) says how to drive it.
+pub struct Device {
+    resources: Resources,
+    qps: FxHashMap<Qpn, Box<Qp>>,
+    schedule: Schedule,
+    numbers: QpNumbers,
+    contexts: FxHashMap<ContextId, Context>,
+    clients: FxHashMap<ClientId, Client>,
+    xrcds: FxHashMap<XrcDomain, Xrcd>,
+    groups: FxHashMap<Gid, Vec<Qpn>>,
+    /// The traffic of QP 1 and of QPs that are gone, and packets that reached no QP.
+    counters: Counters,
+    mads_sent: u64,
+    dm_in_use: u64,
+    failed: bool,
+}
+
+impl Device {
+    /// `config` is one of the devices of `fabric`. QP numbers start at `first_qpn`, and
+    /// `remote_window` packets may be in flight to each address outside the fabric.
+    pub fn new(
+        config: &DeviceConfig,
+        fabric: &FabricConfig,
+        first_qpn: Qpn,
+        remote_window: u32,
+    ) -> Self {
+        Self {
+            resources: Resources::new(config, fabric, remote_window),
+            qps: FxHashMap::default(),
+            schedule: Schedule::default(),
+            numbers: QpNumbers::new(first_qpn),
+            contexts: FxHashMap::default(),
+            clients: FxHashMap::default(),
+            xrcds: FxHashMap::default(),
+            groups: FxHashMap::default(),
+            counters: Counters::default(),
+            mads_sent: 0,
+            dm_in_use: 0,
+            failed: false,
+        }
+    }
+
+    /// What the device was made from.
+    pub fn config(&self) -> &DeviceConfig {
+        &self.resources.config
+    }
+
+    /// Moves the clock on and fires the timers that are due.
+    #[inline]
+    pub fn handle_time(&mut self, now: Instant) {
+        self.resources.now = now;
+        while let Some(qp) = self.schedule.next_due(now, &mut self.qps) {
+            qp.handle_timeout(&mut self.resources);
+            self.schedule.wake_outbound(qp);
+        }
+    }
+
+    /// When [`Self::handle_time`] has something to do next.
+    pub fn poll_timeout(&mut self) -> Option<Instant> {
+        self.schedule.next_deadline(&mut self.qps)
+    }
+
+    /// How many doorbells a context has been given at most.
+    #[inline]
+    pub fn doorbells(&self, context: ContextId) -> usize {
+        self.contexts
+            .get(&context)
+            .map_or(0, |context| context.doorbells.len())
+    }
+
+    /// A context says that a QP has new requests. Any number is safe to pass.
+    #[inline]
+    pub fn handle_doorbell(&mut self, context: ContextId, Doorbell(bell): Doorbell) {
+        let qpn = self
+            .contexts
+            .get(&context)
+            .and_then(|context| *context.doorbells.get(bell as usize)?);
+        if let Some(qp) = qpn.and_then(|qpn| self.qps.get_mut(&qpn)) {
+            self.schedule.wake_outbound(qp);
+        }
+    }
+
+    /// Takes a packet from the link, whose ICRC has been checked.
+    #[inline]
+    pub fn handle_packet(&mut self, route: &Route, packet: Packet) {
+        let Headers { dest_qp, pkey, .. } = packet.headers;
+        let cause = if !self.resources.port.is_up() {
+            Cause::PortDown
+        } else if pkey | 0x8000 != DEFAULT_PKEY {
+            let port = &mut self.resources.port.attr;
+            port.bad_pkey_cntr = port.bad_pkey_cntr.saturating_add(1);
+            Cause::BadPkey { pkey }
+        } else if route.dst.is_multicast() {
+            return self.handle_multicast(route, &packet);
+        } else if let Some(qp) = self.qps.get_mut(&dest_qp) {
+            qp.handle_packet(&mut self.resources, route, packet);
+            return self.schedule.wake_inbound(qp);
+        } else if dest_qp == Qpn::GSI {
+            return self.handle_mad(route, packet);
+        } else if self.numbers.was_issued(dest_qp) {
+            Cause::NoSuchQp { qpn: dest_qp }
+        } else {
+            Cause::ForeignQp { qpn: dest_qp }
+        };
+        self.drop_packet(route, &packet, cause);
+    }
+
+    /// Counts and reports a packet that reaches no QP.
+    pub fn drop_packet(&mut self, route: &Route, packet: &Packet, cause: Cause) {
+        self.counters.packets_dropped += 1;
+        let Headers {
+            opcode, dest_qp, ..
+        } = packet.headers;
+        let subject = Subject::Dropped {
+            opcode,
+            route: *route,
+            dest_qp,
+        };
+        self.resources.events.push_back(Event::Incident(Incident {
+            qp: None,
+            peer: None,
+            subject,
+            cause,
+        }));
+    }
+
+    /// Counts a datagram that was no packet, or whose ICRC was wrong.
+    pub fn count_damaged(&mut self) {
+        self.counters.packets_dropped += 1;
+    }
+
+    fn handle_mad(&mut self, route: &Route, packet: Packet) {
+        let Headers { opcode, deth, .. } = packet.headers;
+        if opcode.transport() != Transport::Ud {
+            self.drop_packet(
+                route,
+                &packet,
+                Cause::WrongTransport {
+                    opcode: opcode.raw(),
+                },
+            );
+        } else if deth.qkey != GSI_QKEY {
+            self.drop_packet(
+                route,
+                &packet,
+                Cause::BadQkey {
+                    qkey: deth.qkey,
+                    expected: GSI_QKEY,
+                },
+            );
+        } else if !self.failed {
+            self.counters.packets_received += 1;
+            self.resources.events.push_back(Event::Mad {
+                route: *route,
+                mad: packet.payload,
+            });
+        }
+    }
+
+    /// Sends a datagram from QP 1 to QP 1. `round` says how often it has been sent before.
+    pub fn send_mad(&mut self, route: Route, mad: Bytes, round: u32) {
+        let opcode = Opcode::new(Transport::Ud, Operation::SendOnly).unwrap_or_default();
+        let mut headers = Headers::new(opcode, Qpn::GSI, Psn::default() + self.mads_sent);
+        (headers.mig_req, headers.deth) = (
+            true,
+            Deth {
+                qkey: GSI_QKEY,
+                src_qp: Qpn::GSI,
+            },
+        );
+        let origin = Origin {
+            length: mad.len() as u32,
+            relative_psn: self.mads_sent,
+            round,
+            ..Origin::default()
+        };
+        let packet = Packet {
+            headers,
+            payload: mad,
+        };
+        if self.failed || !self.resources.port.is_up() {
+            return self.drop_packet(&route, &packet, Cause::PortDown);
+        }
+        self.mads_sent += 1;
+        self.counters.packets_sent += 1;
+        self.resources.transmits.push(Transmit {
+            route,
+            packet,
+            origin,
+        });
+    }
+
+    /// Takes back a transfer that a [`Dma`] has finished later.
+    pub fn handle_transfer(&mut self, id: TransferId, transfer: Transfer) {
+        let owner = self.resources.in_flight.finish(id);
+        if let Some(qp) = owner.and_then(|qpn| self.qps.get_mut(&qpn)) {
+            qp.handle_transfer(id, transfer);
+            self.schedule.wake_inbound(qp);
+        }
+        for qpn in std::mem::take(&mut self.resources.draining) {
+            self.wake(qpn);
+        }
+    }
+
+    /// Whether all of these transfers are back.
+    pub fn is_drained(&self, drain: &Drain) -> bool {
+        self.resources.in_flight.is_drained(drain)
+    }
+
+    fn wake(&mut self, qpn: Qpn) {
+        if let Some(qp) = self.qps.get_mut(&qpn) {
+            self.schedule.wake_inbound(qp);
+        }
+    }
+
+    /// Gives one QP a turn, and returns false if none wanted one. QPs with packets to digest go
+    /// first; the others wait while the link has no room, which `may_send` says.
+    #[inline]
+    pub fn work(&mut self, dma: &mut dyn Dma, may_send: bool) -> bool {
+        if may_send
+            && !self.schedule.has_inbound()
+            && let Some(qp) = self
+                .resources
+                .peers
+                .next_unblocked()
+                .and_then(|qpn| self.qps.get_mut(&qpn))
+        {
+            qp.requester.wake();
+            self.schedule.wake_first(qp);
+        }
+        let Some((qp, sends)) = self.schedule.next_turn(may_send, &mut self.qps) else {
+            return false;
+        };
+        if qp.work(&mut self.resources, dma, sends) {
+            self.schedule.wake_outbound(qp);
+        }
+        self.schedule.watch_deadline(qp);
+        self.resources.cqs.announce(&mut self.resources.events);
+        if !self.resources.cqs.failures.is_empty() {
+            self.spread_cq_failures();
+        }
+        true
+    }
+
+    /// Whether a QP waits for a turn.
+    pub fn has_work(&self) -> bool {
+        !self.schedule.is_empty()
+    }
+
+    /// Exchanges the packets to send for an empty vector, whose room is used for the next.
+    #[inline]
+    pub fn poll_transmits(&mut self, empty: &mut Vec<Transmit>) {
+        debug_assert!(empty.is_empty());
+        std::mem::swap(&mut self.resources.transmits, empty);
+    }
+
+    /// The next event to pass on.
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.resources.events.pop_front()
+    }
+}

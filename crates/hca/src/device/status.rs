@@ -1,0 +1,168 @@
+//! What the device shows of itself.
+
+use softhca_queue::WorkQueue;
+use softhca_types::{ContextId, Counters, Gid, Handle, ObjectKind, Psn, QpAttr, Qpn};
+
+use super::Device;
+use crate::event::QpInfo;
+use crate::objects::{Body, Owner};
+use crate::qp::Qp;
+
+/// How far requests have got in a send or receive queue. All four count from the QP's reset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueStatus {
+    /// The program has posted this many.
+    pub posted: u64,
+    /// The device has read this many.
+    pub fetched: u64,
+    /// The device is done with this many.
+    pub completed: u64,
+    /// Polling has freed the slots of this many.
+    pub retired: u64,
+}
+
+impl QueueStatus {
+    fn new(ring: Option<&WorkQueue>, fetched: u64, in_progress: usize) -> Self {
+        let outstanding = ring.map_or(0..0, WorkQueue::outstanding);
+        let completed = fetched.saturating_sub(in_progress as u64);
+        Self {
+            posted: outstanding.end,
+            fetched,
+            completed,
+            retired: outstanding.start,
+        }
+    }
+}
+
+/// One QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpStatus {
+    /// Which it is.
+    pub info: QpInfo,
+    /// What `ibv_query_qp` says: its state, its next PSNs and the rest.
+    pub attr: QpAttr,
+    /// The `sq_psn` that was set.
+    pub first_sq_psn: Psn,
+    /// The `rq_psn` that was set.
+    pub first_rq_psn: Psn,
+    /// The oldest PSN that the peer has not acknowledged.
+    pub unacknowledged_psn: Psn,
+    /// Where its packets go.
+    pub peer: Gid,
+    /// Its send queue.
+    pub send: QueueStatus,
+    /// Its own receive queue.
+    pub recv: QueueStatus,
+    /// Takes its send completions.
+    pub send_cq: Option<Handle>,
+    /// Takes its receive completions.
+    pub recv_cq: Option<Handle>,
+    /// Its SRQ.
+    pub srq: Option<Handle>,
+    /// Its traffic.
+    pub counters: Counters,
+}
+
+/// How many objects of a kind there are.
+pub type ObjectCount = (ObjectKind, u32);
+
+impl Device {
+    pub(super) fn qps_of(&self, context: ContextId) -> impl Iterator<Item = &Qp> {
+        self.resources
+            .objects
+            .of(context)
+            .filter_map(|(_, object)| match object.body {
+                Body::Qp(qpn) => self.qps.get(&qpn).map(Box::as_ref),
+                _ => None,
+            })
+    }
+
+    /// The numbers of a process's QPs, oldest first.
+    pub fn qpns(&self, owner: Owner) -> impl Iterator<Item = Qpn> {
+        let infos = self.qps_of(owner.context).map(|qp| qp.common.info);
+        infos
+            .filter(move |info| info.client == owner.client)
+            .map(|info| info.qpn)
+    }
+
+    /// A QP as it is now.
+    pub fn qp_status(&self, qpn: Qpn) -> Option<QpStatus> {
+        let qp = self.qps.get(&qpn)?;
+        let Qp {
+            common,
+            requester,
+            responder,
+            ..
+        } = &**qp;
+        let memory = common.memory();
+        Some(QpStatus {
+            info: common.info,
+            attr: qp.query(&self.resources),
+            first_sq_psn: common.attr.sq_psn,
+            first_rq_psn: common.attr.rq_psn,
+            unacknowledged_psn: common.attr.sq_psn + requester.unacknowledged(),
+            peer: common.path.route.dst,
+            send: QueueStatus::new(
+                memory.map(|memory| &memory.send),
+                requester.fetched(),
+                requester.in_progress(),
+            ),
+            recv: QueueStatus::new(
+                memory.map(|memory| &memory.recv),
+                responder.fetched(),
+                responder.in_progress(),
+            ),
+            send_cq: common.send_cq,
+            recv_cq: common.recv_cq,
+            srq: common.srq,
+            counters: common.counters,
+        })
+    }
+
+    /// How many entries wait in a CQ, and how many fit.
+    pub fn cq_status(&self, cq: Handle) -> Option<(u32, u32)> {
+        self.resources
+            .cqs
+            .table
+            .get(&cq)
+            .map(|cq| (cq.ring.pending(), cq.ring.depth()))
+    }
+
+    /// The objects that a process has created and not destroyed, for the kinds that it has.
+    pub fn object_counts(&self, owner: Owner) -> Vec<ObjectCount> {
+        let mut counts: Vec<_> = ObjectKind::ALL.iter().map(|kind| (*kind, 0)).collect();
+        for (_, object) in self
+            .resources
+            .objects
+            .of(owner.context)
+            .filter(|(_, object)| object.owner == owner)
+        {
+            counts[object.kind as usize].1 += 1;
+        }
+        counts.retain(|(_, count)| *count > 0);
+        counts
+    }
+
+    /// All traffic since the device was made.
+    pub fn counters(&self) -> Counters {
+        total(
+            self.counters,
+            self.qps.values().map(|qp| qp.common.counters),
+        )
+    }
+
+    /// The traffic of one process's QPs, those that are gone included.
+    pub fn client_counters(&self, owner: Owner) -> Counters {
+        let gone = self
+            .clients
+            .get(&owner.client)
+            .map(|client| client.counters);
+        let live = self.qpns(owner).filter_map(|qpn| self.qps.get(&qpn));
+        total(gone.unwrap_or_default(), live.map(|qp| qp.common.counters))
+    }
+}
+
+fn total(mut sum: Counters, more: impl Iterator<Item = Counters>) -> Counters {
+    more.for_each(|counters| sum += counters);
+    sum
+}

@@ -1,0 +1,151 @@
+//! How the engine asks for copies.
+
+use bytes::Bytes;
+use softhca_types::{ContextId, Qpn};
+
+/// An address space that the driver knows how to reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Space(pub u32);
+
+impl Space {
+    /// Reads as zeros and discards writes.
+    pub const NULL: Self = Self(0);
+}
+
+/// One contiguous range of a transfer.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    /// Whose memory.
+    pub space: Space,
+    /// Where in it.
+    pub address: u64,
+    /// How many bytes. Never 0.
+    pub length: u32,
+    /// In a write: the last byte of a message is in this piece. In a read: this piece closes a
+    /// group, and the driver puts the bytes of the whole group in its `data`.
+    pub ends: bool,
+    /// What to write, or what was read.
+    pub data: Bytes,
+}
+
+/// What an atomic does to a word in the byte order of the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(
+    missing_docs,
+    reason = "the operands of the operations of the same names"
+)]
+pub enum AtomicOp {
+    CompareSwap { compare: u64, swap: u64 },
+    FetchAdd { add: u64 },
+    Write { value: u64 },
+}
+
+impl AtomicOp {
+    /// The word to store, if any. A missed compare must not write: the owner may be storing too.
+    pub fn apply(self, original: u64) -> Option<u64> {
+        match self {
+            Self::CompareSwap { compare, swap } => (original == compare).then_some(swap),
+            Self::FetchAdd { add } => Some(original.wrapping_add(add)),
+            Self::Write { value } => Some(value),
+        }
+    }
+}
+
+/// The direction of a transfer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TransferKind {
+    /// From memory into `data`.
+    Read {
+        /// Nobody is told that the bytes were read until the peer has them, so `data` may be a
+        /// view of the memory instead of a copy.
+        may_borrow: bool,
+    },
+    /// From `data` into memory.
+    #[default]
+    Write,
+    /// One piece of eight bytes, whose original value goes into `data`.
+    Atomic(AtomicOp),
+}
+
+/// Copies that take effect in order.
+#[derive(Debug, Default)]
+pub struct Transfer {
+    /// What to do.
+    pub kind: TransferKind,
+    /// Where.
+    pub pieces: Vec<Piece>,
+    /// Set by the driver: how many pieces it finished before it met unmapped memory.
+    pub done: usize,
+}
+
+/// Names a transfer that finishes later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TransferId(pub(crate) u64);
+
+/// Whether [`Dma::start`] has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The transfer holds its result.
+    Done,
+    /// The driver has taken the transfer, and returns it through
+    /// [`Device::handle_transfer`](crate::Device::handle_transfer).
+    Later,
+}
+
+/// Reaches clients' memory.
+pub trait Dma {
+    /// Carries a transfer out, or takes it away to do so later.
+    fn start(&mut self, id: TransferId, transfer: &mut Transfer) -> Progress;
+}
+
+/// Transfers that must come back before something counts as finished.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Drain(Vec<TransferId>);
+
+/// The transfers that the driver has taken away.
+#[derive(Debug, Default)]
+pub(crate) struct InFlight {
+    started: u64,
+    away: Vec<(TransferId, ContextId, Qpn)>,
+}
+
+impl InFlight {
+    /// Starts a transfer of `qpn` on the memory of `context`. Returns its id unless it is done.
+    #[inline]
+    pub(crate) fn start(
+        &mut self,
+        dma: &mut dyn Dma,
+        transfer: &mut Transfer,
+        context: ContextId,
+        qpn: Qpn,
+    ) -> Option<TransferId> {
+        self.started += 1;
+        let id = TransferId(self.started);
+        (dma.start(id, transfer) == Progress::Later).then(|| {
+            self.away.push((id, context, qpn));
+            id
+        })
+    }
+
+    pub(crate) fn finish(&mut self, id: TransferId) -> Option<Qpn> {
+        let at = self.away.iter().position(|(away, ..)| *away == id)?;
+        Some(self.away.swap_remove(at).2)
+    }
+
+    /// What is under way now on a context's memory or for a QP.
+    pub(crate) fn drain(&self, context: ContextId, qpn: Option<Qpn>) -> Drain {
+        let affected = self
+            .away
+            .iter()
+            .filter(|away| away.1 == context || Some(away.2) == qpn);
+        Drain(affected.map(|away| away.0).collect())
+    }
+
+    pub(crate) fn is_drained(&self, drain: &Drain) -> bool {
+        drain
+            .0
+            .iter()
+            .all(|id| self.away.iter().all(|(away, ..)| away != id))
+    }
+}

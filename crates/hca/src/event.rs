@@ -1,0 +1,93 @@
+//! What the device tells its driver.
+
+use bytes::Bytes;
+use softhca_types::{
+    AsyncEvent, Cause, ClientId, ContextId, Gid, Handle, QpType, Qpn, WcStatus, WrOpcode,
+};
+use softhca_wire::{Opcode, Syndrome};
+
+use crate::link::Route;
+
+/// Which QP, and whose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpInfo {
+    /// The process that created it.
+    pub client: ClientId,
+    /// Its number.
+    pub qpn: Qpn,
+    /// Its transport.
+    pub qp_type: QpType,
+    /// It was the nth QP of its process to reach RTR, counting from 1; 0 before that.
+    pub order: u32,
+}
+
+/// Something for the driver to pass on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// For a context's async event descriptor.
+    Async {
+        /// The context.
+        context: ContextId,
+        /// The event.
+        event: AsyncEvent,
+    },
+    /// For a completion channel.
+    Completion {
+        /// The channel.
+        channel: Handle,
+        /// The CQ that was armed.
+        cq: Handle,
+    },
+    /// A datagram for QP 1.
+    Mad {
+        /// How it came.
+        route: Route,
+        /// Its payload.
+        mad: Bytes,
+    },
+    /// Something went wrong.
+    Incident(Incident),
+}
+
+/// An error completion, a NAK, a dropped packet or a failed queue, with its cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incident {
+    /// The QP that it happened on, if there is one.
+    pub qp: Option<QpInfo>,
+    /// The other end, as far as it is known.
+    pub peer: Option<(Gid, Qpn)>,
+    /// What happened.
+    pub subject: Subject,
+    /// Why.
+    pub cause: Cause,
+}
+
+/// What an [`Incident`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A work request completed with an error other than flush.
+    Completion {
+        /// Its wr_id.
+        wr_id: u64,
+        /// Its opcode; `None` for a receive or a request that cannot be read.
+        opcode: Option<WrOpcode>,
+        /// Its status.
+        status: WcStatus,
+    },
+    /// The responder answered a request with a NAK.
+    Nak {
+        /// Which.
+        syndrome: Syndrome,
+    },
+    /// A packet was discarded without an answer.
+    Dropped {
+        /// Its opcode.
+        opcode: Opcode,
+        /// Its addresses.
+        route: Route,
+        /// The QP that it was for.
+        dest_qp: Qpn,
+    },
+    /// The QP went to the error state, and no work request is to blame.
+    Fatal,
+}

@@ -1,0 +1,145 @@
+//! The device's port: its addresses, and the paths that address vectors describe.
+
+use rustc_hash::FxHashMap;
+use softhca_types::{
+    AhAttr, DeviceConfig, FabricConfig, Gid, Lid, LinkLayer, PORT, PortAttr, PortState, Rate,
+    Refusal, refusal, require,
+};
+
+use crate::link::{Route, gid_of_lid, lid_of_gid};
+
+/// A checked address vector.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Path {
+    pub(crate) route: Route,
+    /// Whether it leaves the daemon, so that packets can be lost or late for no fault of ours.
+    pub(crate) is_remote: bool,
+    /// The static rate in kb/s, or 0.
+    pub(crate) kbps: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Port {
+    pub(crate) attr: PortAttr,
+    /// The LID that goes with each GID of the fabric.
+    neighbours: FxHashMap<Gid, Lid>,
+}
+
+impl Port {
+    pub(crate) fn new(config: &DeviceConfig, fabric: &FabricConfig) -> Self {
+        let neighbours = fabric
+            .devices
+            .iter()
+            .flat_map(|device| device.gids.iter().map(|gid| (*gid, device.lid)));
+        Self {
+            attr: PortAttr {
+                state: PortState::Active,
+                link_layer: config.link_layer,
+                active_mtu: config.active_mtu,
+                lid: config.lid,
+                gids: config.gids.clone(),
+                bad_pkey_cntr: 0,
+                qkey_viol_cntr: 0,
+            },
+            neighbours: neighbours.collect(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_up(&self) -> bool {
+        self.attr.state == PortState::Active
+    }
+
+    pub(crate) fn is_infiniband(&self) -> bool {
+        self.attr.link_layer == LinkLayer::InfiniBand
+    }
+
+    /// The LID of the port that has this address, or 0.
+    pub(crate) fn lid_of(&self, gid: Gid) -> Lid {
+        lid_of_gid(gid)
+            .or_else(|| self.neighbours.get(&gid).copied())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn path(&self, config: &DeviceConfig, ah: &AhAttr) -> Result<Path, Refusal> {
+        require_port("ah_attr.port_num", ah.port_num)?;
+        require!(
+            ah.sl < 16,
+            EINVAL,
+            "ah_attr.sl {} does not fit in 4 bits",
+            ah.sl
+        );
+        let kbps = match ah.static_rate {
+            Rate::MAX => 0,
+            rate if rate.mbps().is_none() => {
+                return Err(refusal!(
+                    EINVAL,
+                    "ah_attr.static_rate {} is no ibv_rate",
+                    rate.0
+                ));
+            }
+            rate => {
+                config
+                    .profile
+                    .port
+                    .rate_in_effect(rate)
+                    .mbps()
+                    .map_or(0, u64::from)
+                    * 1000
+            }
+        };
+        let Some(grh) = ah.grh else {
+            require!(
+                self.is_infiniband(),
+                EINVAL,
+                "an address on RoCE needs a GRH: set ah_attr.is_global, grh.dgid and grh.sgid_index \
+                 (-g 0 for the pingpongs, -x 0 for perftest), or use softhca run --link infiniband"
+            );
+            let route = Route::new(gid_of_lid(self.attr.lid), gid_of_lid(ah.dlid));
+            return Ok(Path {
+                route,
+                is_remote: false,
+                kbps,
+            });
+        };
+
+        let (index, dst) = (grh.sgid_index, grh.dgid);
+        let src = self
+            .attr
+            .gids
+            .get(usize::from(index))
+            .filter(|gid| **gid != Gid::ZERO);
+        let src = *src.ok_or_else(|| {
+            refusal!(
+                EINVAL,
+                "grh.sgid_index {index} is an empty entry of the GID table"
+            )
+        })?;
+        require!(dst != Gid::ZERO, EINVAL, "grh.dgid is zero");
+        require!(
+            src.is_ipv4() == dst.is_ipv4() || dst.is_multicast() || self.is_infiniband(),
+            EINVAL,
+            "grh.sgid_index {index} is {src} and grh.dgid is {dst}: one is IPv4 and the other IPv6"
+        );
+        Ok(Path {
+            route: Route {
+                src,
+                dst,
+                flow_label: grh.flow_label & 0xf_ffff,
+                traffic_class: grh.traffic_class,
+                hop_limit: grh.hop_limit,
+            },
+            is_remote: !dst.is_multicast() && !self.neighbours.contains_key(&dst),
+            kbps,
+        })
+    }
+}
+
+pub(crate) fn require_port(field: &str, port: u8) -> Result<(), Refusal> {
+    require!(
+        port == PORT,
+        EINVAL,
+        "{field} is {port}, and the device has only port {PORT}"
+    );
+    Ok(())
+}

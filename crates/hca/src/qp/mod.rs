@@ -1,0 +1,183 @@
+//! A queue pair: a requester, a responder, and what they have in common.
+
+mod common;
+mod modify;
+mod transitions;
+
+pub(crate) use common::{Common, Cx, Domain};
+use softhca_types::{Cause, EventType, LinkLayer, QpState, QpType};
+use softhca_wire::Packet;
+
+use crate::dma::{Dma, Transfer, TransferId};
+use crate::event::Subject;
+use crate::link::Route;
+use crate::requester::Requester;
+use crate::resources::Resources;
+use crate::responder::Responder;
+use crate::time::{Instant, earliest};
+
+pub(crate) struct Qp {
+    pub(crate) common: Common,
+    pub(crate) requester: Requester,
+    pub(crate) responder: Responder,
+    /// Its entry in the device's timer heap.
+    pub(crate) timer: Option<Instant>,
+    /// Whether it is in the device's queue of QPs with packets to digest.
+    pub(crate) in_inbound: bool,
+    /// Whether it is in the device's queue of QPs with something to send.
+    pub(crate) in_outbound: bool,
+}
+
+impl Qp {
+    pub(crate) fn new(common: Common) -> Self {
+        Self {
+            common,
+            requester: Requester::default(),
+            responder: Responder::default(),
+            timer: None,
+            in_inbound: false,
+            in_outbound: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn handle_packet(
+        &mut self,
+        resources: &mut Resources,
+        route: &Route,
+        packet: Packet,
+    ) {
+        let mut cx = Cx {
+            qp: &mut self.common,
+            resources,
+        };
+        if let Err(cause) = admit(&mut cx, route, &packet) {
+            return cx.drop_packet(route, &packet, cause);
+        }
+        cx.qp.counters.packets_received += 1;
+        cx.qp.counters.bytes_received += common::payload_bytes(&packet);
+        match packet.headers.opcode.family().is_response() {
+            true => self.requester.handle_response(&mut cx, packet),
+            false => self.responder.handle_request(&mut cx, route, packet),
+        }
+    }
+
+    pub(crate) fn handle_transfer(&mut self, id: TransferId, mut transfer: Transfer) {
+        self.requester.pipeline.handle_transfer(id, &mut transfer);
+        self.responder.pipeline.handle_transfer(id, &mut transfer);
+    }
+
+    pub(crate) fn handle_timeout(&mut self, resources: &mut Resources) {
+        self.requester.handle_timeout(&mut Cx {
+            qp: &mut self.common,
+            resources,
+        });
+    }
+
+    /// Digests what has arrived and, if `may_send`, sends up to one quantum. Returns whether it
+    /// has more to send.
+    pub(crate) fn work(
+        &mut self,
+        resources: &mut Resources,
+        dma: &mut dyn Dma,
+        may_send: bool,
+    ) -> bool {
+        let mut cx = Cx {
+            qp: &mut self.common,
+            resources,
+        };
+        let allowance = cx.qp.pacer.allowance(cx.resources.now);
+        let budget = if may_send { allowance } else { 0 };
+        if cx.qp.state() != QpState::Err {
+            self.responder.work(&mut cx, dma, budget);
+        }
+        if cx.qp.is_sending() {
+            self.requester.work(&mut cx, dma, budget);
+        }
+        match cx.qp.state() {
+            QpState::Err => {
+                self.requester.flush(&mut cx);
+                self.responder.flush(&mut cx);
+            }
+            QpState::Sqe => self.requester.flush(&mut cx),
+            _ => {}
+        }
+        self.requester.settle(&mut cx);
+        allowance > 0
+            && cx.qp.state() != QpState::Err
+            && (self.responder.pipeline.has_work()
+                || cx.qp.is_sending() && self.requester.has_work())
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        earliest(self.requester.deadline(), self.common.pacer.deadline())
+    }
+
+    /// Sends the QP to the error state for a cause that no work request is to blame for.
+    pub(crate) fn fail(
+        &mut self,
+        resources: &mut Resources,
+        event: Option<EventType>,
+        cause: Cause,
+    ) {
+        if !matches!(self.common.state(), QpState::Reset | QpState::Err) {
+            let mut cx = Cx {
+                qp: &mut self.common,
+                resources,
+            };
+            cx.qp.set_state(QpState::Err);
+            cx.report(Subject::Fatal, cause);
+            if let Some(event) = event {
+                cx.raise(event);
+            }
+        }
+    }
+
+    /// Forgets all work without completing it.
+    pub(crate) fn abandon(&mut self, resources: &mut Resources) {
+        let mut cx = Cx {
+            qp: &mut self.common,
+            resources,
+        };
+        std::mem::take(&mut self.requester).abandon(&mut cx);
+        std::mem::take(&mut self.responder).abandon(&mut cx);
+    }
+}
+
+/// The checks that come before a packet's PSN means anything.
+#[inline]
+fn admit(cx: &mut Cx<'_>, route: &Route, packet: &Packet) -> Result<(), Cause> {
+    let (qp, headers) = (&*cx.qp, &packet.headers);
+    let (qpn, opcode) = (qp.info.qpn, headers.opcode);
+    let one_sided = match opcode.family().is_response() {
+        true => QpType::XrcRecv,
+        false => QpType::XrcSend,
+    };
+    match qp.state() {
+        state @ (QpState::Reset | QpState::Init) => return Err(Cause::QpNotReady { qpn, state }),
+        QpState::Err => return Err(Cause::QpInError { qpn }),
+        _ if opcode.transport() != qp.transport || qp.info.qp_type == one_sided => {
+            return Err(Cause::WrongTransport {
+                opcode: opcode.raw(),
+            });
+        }
+        _ => {}
+    }
+    let port = &mut cx.resources.port.attr;
+    if qp.info.qp_type == QpType::Ud {
+        if headers.deth.qkey != qp.attr.qkey {
+            port.qkey_viol_cntr = port.qkey_viol_cntr.saturating_add(1);
+            return Err(Cause::BadQkey {
+                qkey: headers.deth.qkey,
+                expected: qp.attr.qkey,
+            });
+        }
+    } else if route.src != qp.path.route.dst && port.link_layer == LinkLayer::Roce {
+        return Err(Cause::WrongSource {
+            source_gid: route.src,
+            expected: qp.path.route.dst,
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,250 @@
+//! Takes requests from the send queue and checks them.
+
+use softhca_queue::{Cqe, Data, Operation, SendRequest, SendWqe, Sges};
+use softhca_types::{
+    Access, Cause, EventType, Key, QpState, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode,
+};
+
+use super::Requester;
+use crate::event::Subject;
+use crate::faults::{Applied, ForcedStatus, WorkRequest};
+use crate::qp::Cx;
+
+/// How a request ends, if not well.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failure {
+    pub(super) status: WcStatus,
+    pub(super) cause: Cause,
+}
+
+/// A fetched request.
+#[derive(Debug)]
+pub(super) struct Wqe {
+    pub(super) request: SendRequest,
+    pub(super) data: Data,
+    /// `None` if the ring held nothing readable.
+    pub(super) opcode: Option<WrOpcode>,
+    pub(super) length: u32,
+    /// Its first PSN.
+    pub(super) first: u64,
+    /// After the last PSN to send. For a request that fails, that can be short of its length.
+    pub(super) end: u64,
+    /// Takes effect once everything up to `end` is acknowledged.
+    pub(super) failure: Option<Box<Failure>>,
+}
+
+impl Wqe {
+    /// Whether an ACK is not enough for it.
+    #[inline]
+    pub(super) fn awaits_response(&self) -> bool {
+        use Operation::*;
+        matches!(
+            self.request.operation,
+            Read { .. } | CompareSwap { .. } | FetchAdd { .. } | AtomicWrite { .. } | Flush { .. }
+        )
+    }
+
+    /// Whether it sends nothing.
+    #[inline]
+    pub(super) fn is_local(&self) -> bool {
+        matches!(
+            self.request.operation,
+            Operation::Bind(_) | Operation::LocalInvalidate { .. }
+        )
+    }
+
+    #[inline]
+    pub(super) fn sges(&self) -> &[softhca_queue::Sge] {
+        match &self.data {
+            Data::Sges(sges) => sges,
+            Data::Inline(_) => &[],
+        }
+    }
+
+    #[inline]
+    pub(super) fn completion(&self, wqe_index: u64) -> Cqe {
+        Cqe {
+            wr_id: self.request.wr_id,
+            opcode: self.opcode.map_or(WcOpcode::Send, WrOpcode::completion),
+            byte_len: self.length,
+            wqe_index,
+            ..Cqe::default()
+        }
+    }
+
+    /// Sends as much as a fault rule wants to take effect, and then fails.
+    fn force(&mut self, cx: &Cx<'_>, ForcedStatus { status, applied }: ForcedStatus) {
+        let half = self.length / 2;
+        match (applied, &mut self.request.operation) {
+            (Applied::All, _) => {}
+            (Applied::Partial, Operation::Write { imm, .. }) => {
+                (*imm, self.length, self.end) = (None, half, self.first + cx.qp.packets_for(half));
+            }
+            (Applied::Partial, Operation::Read { .. }) => {
+                (self.length, self.end) = (half, self.first + cx.qp.packets_for(half));
+            }
+            (Applied::Partial, _) => self.end = self.first.midpoint(self.end),
+            (Applied::None, _) => self.end = self.first,
+        }
+        self.failure = Some(
+            Failure {
+                status,
+                cause: Cause::InjectedStatus { status },
+            }
+            .into(),
+        );
+    }
+}
+
+impl Requester {
+    /// Returns whether there was a request to fetch.
+    #[inline]
+    pub(super) fn fetch(&mut self, cx: &mut Cx<'_>) -> bool {
+        let Some(ring) = cx.qp.memory().map(|memory| &memory.send) else {
+            return false;
+        };
+        match ring.available(self.fetched) {
+            Ok(0) => return false,
+            Ok(_) => {}
+            Err(cause) => {
+                cx.qp.set_state(QpState::Err);
+                cx.report(Subject::Fatal, cause);
+                cx.raise(EventType::QpFatal);
+                return false;
+            }
+        }
+        // An atomic has room for its SGE whatever was granted.
+        let max_sge = cx.qp.attr.caps.max_send_sge.max(1);
+        let wqe = match ring.fetch_send(
+            self.fetched,
+            cx.qp.info.qp_type,
+            max_sge,
+            &mut cx.resources.arena,
+        ) {
+            Ok(fetched) => self.admit(cx, fetched),
+            Err(cause) => self.unreadable(ring.wr_id(self.fetched), cause),
+        };
+        self.assigned = wqe.end;
+        self.fetched += 1;
+        self.wqes.push_back(wqe);
+        true
+    }
+
+    #[inline]
+    fn admit(&self, cx: &mut Cx<'_>, SendWqe { request, data }: SendWqe) -> Wqe {
+        let (opcode, length) = (request.operation.opcode(), data.length());
+        let checked = check(cx, &request, &data, length);
+        let mut wqe = Wqe {
+            request,
+            data,
+            opcode: Some(opcode),
+            length: length as u32,
+            first: self.assigned,
+            end: self.assigned,
+            failure: checked.err().map(Box::new),
+        };
+        if wqe.failure.is_none() {
+            if !wqe.is_local() {
+                wqe.end += cx.qp.packets_for(wqe.length);
+            }
+            let view = WorkRequest {
+                wr_id: request.wr_id,
+                opcode: Some(opcode),
+                length,
+            };
+            if let Some(faults) = &mut cx.resources.faults
+                && let Some(forced) = faults.work_request(cx.resources.now, &cx.qp.info, &view)
+            {
+                wqe.force(cx, forced);
+            }
+        }
+        wqe
+    }
+
+    fn unreadable(&self, wr_id: u64, cause: Cause) -> Wqe {
+        let operation = Operation::Send { imm: None };
+        Wqe {
+            request: SendRequest {
+                wr_id,
+                operation,
+                flags: SendFlags::empty(),
+                xrc_srqn: 0,
+            },
+            data: Data::Sges(Sges::new()),
+            opcode: None,
+            length: 0,
+            first: self.assigned,
+            end: self.assigned,
+            failure: Some(
+                Failure {
+                    status: WcStatus::LocQpOpErr,
+                    cause,
+                }
+                .into(),
+            ),
+        }
+    }
+}
+
+/// Everything that hardware finds wrong before it sends. The provider checks some of it too, but
+/// a client need not go through the provider.
+#[inline]
+fn check(cx: &Cx<'_>, request: &SendRequest, data: &Data, length: u64) -> Result<(), Failure> {
+    let (qp, resources) = (&*cx.qp, &*cx.resources);
+    let (opcode, profile) = (request.operation.opcode(), &resources.config.profile);
+    let fail = |status, cause| Err(Failure { status, cause });
+
+    if !qp.info.qp_type.supports(opcode) || profile.lacks_opcode(opcode).is_some() {
+        return fail(WcStatus::LocQpOpErr, Cause::UnsupportedOpcode { opcode });
+    }
+    let max = if qp.info.qp_type == QpType::Ud {
+        qp.mtu()
+    } else {
+        profile.limits.max_msg_sz
+    };
+    if length > max.into() {
+        return fail(WcStatus::LocLenErr, Cause::MessageTooLong { length, max });
+    }
+    match (&request.operation, data) {
+        (
+            Operation::CompareSwap { .. }
+            | Operation::FetchAdd { .. }
+            | Operation::AtomicWrite { .. },
+            _,
+        ) if length != 8 => {
+            return fail(WcStatus::LocLenErr, Cause::AtomicLength { length });
+        }
+        (Operation::Read { .. }, Data::Sges(sges))
+            if sges.len() > profile.limits.max_sge_rd.max(1) as usize =>
+        {
+            let (sges, max) = (sges.len() as u32, profile.limits.max_sge_rd);
+            return fail(WcStatus::LocQpOpErr, Cause::TooManyReadSges { sges, max });
+        }
+        (Operation::Flush { .. } | Operation::Bind(_) | Operation::LocalInvalidate { .. }, _)
+            if length != 0 =>
+        {
+            return fail(WcStatus::LocQpOpErr, Cause::MalformedWqe);
+        }
+        (Operation::SendDatagram { to, .. }, _) if to.pd != qp.pd() => {
+            return fail(WcStatus::LocQpOpErr, Cause::AhOfOtherPd);
+        }
+        _ => {}
+    }
+    if let Data::Sges(sges) = data {
+        let by = qp.authority(if opcode.carries_payload() {
+            Access::empty()
+        } else {
+            Access::LOCAL_WRITE
+        });
+        for sge in sges.iter().filter(|sge| sge.length > 0) {
+            if let Err(cause) =
+                resources
+                    .keys
+                    .resolve(Key(sge.lkey), sge.addr, sge.length.into(), &by)
+            {
+                return fail(WcStatus::LocProtErr, cause);
+            }
+        }
+    }
+    Ok(())
+}

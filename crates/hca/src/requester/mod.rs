@@ -1,0 +1,213 @@
+//! The requester: turns send requests into packets, and responses into completions.
+//!
+//! PSNs are counted from the QP's first and never wrap here. Requests are named by their index
+//! in the ring.
+//!
+//! ```text
+//!   requests   completed | acknowledged | under way       | to send   | still in the ring
+//!                                       ^ unfinished      ^ cursor    ^ fetched
+//!   PSNs                                  ^ unacknowledged  ^ next    ^ assigned
+//! ```
+//!
+//! Going back moves `cursor` and `next` to the left again.
+
+mod fetch;
+mod issue;
+mod response;
+mod retry;
+mod steps;
+
+use std::collections::VecDeque;
+
+use fetch::{Failure, Wqe};
+use retry::Retry;
+use softhca_queue::Cqe;
+use softhca_types::{Cause, EventType, QpAttr, WcStatus};
+use steps::Step;
+
+use crate::dma::Dma;
+use crate::peers::Share;
+use crate::pipeline::Pipeline;
+use crate::qp::Cx;
+use crate::resources::Resources;
+use crate::time::Instant;
+
+#[derive(Default)]
+pub(crate) struct Requester {
+    pub(crate) pipeline: Pipeline<Step>,
+    /// The requests that are fetched and not completed. The last has index `fetched - 1`.
+    wqes: VecDeque<Wqe>,
+    unfinished: u64,
+    cursor: u64,
+    fetched: u64,
+    unacknowledged: u64,
+    next: u64,
+    assigned: u64,
+    /// After the highest PSN that was ever issued.
+    sent: u64,
+    /// After the last PSN that has left in this pass.
+    transmitted: u64,
+    /// After the last PSN of each READ or atomic that awaits its response.
+    reads: VecDeque<u64>,
+    /// A bind, an invalidation or a failure is in the pipeline, and nothing may follow it yet.
+    halted: bool,
+    /// Why the last turn stopped issuing.
+    stop: issue::Stop,
+    retry: Retry,
+    share: Share,
+}
+
+impl Requester {
+    pub(crate) fn configure(&mut self, attr: &QpAttr, resources: &Resources) {
+        self.retry.configure(
+            attr,
+            resources.config.profile.ack_timeout_floor,
+            resources.timer_scale,
+        );
+    }
+
+    /// After the highest PSN so far, counted from the first.
+    pub(crate) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// The oldest PSN that is not acknowledged, counted from the first.
+    pub(crate) fn unacknowledged(&self) -> u64 {
+        self.unacknowledged
+    }
+
+    /// The index of the next request to fetch.
+    pub(crate) fn fetched(&self) -> u64 {
+        self.fetched
+    }
+
+    /// How many fetched requests have not completed.
+    pub(crate) fn in_progress(&self) -> usize {
+        self.wqes.len()
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.retry.deadline()
+    }
+
+    #[inline]
+    fn oldest(&self) -> u64 {
+        self.fetched - self.wqes.len() as u64
+    }
+
+    #[inline]
+    fn wqe(&self, index: u64) -> Option<&Wqe> {
+        self.wqes.get(index.checked_sub(self.oldest())? as usize)
+    }
+
+    fn wqe_mut(&mut self, index: u64) -> Option<&mut Wqe> {
+        self.wqes
+            .get_mut(index.checked_sub(self.oldest())? as usize)
+    }
+
+    /// Finishes what responses have left to do, and sends up to `budget` bytes.
+    pub(crate) fn work(&mut self, cx: &mut Cx<'_>, dma: &mut dyn Dma, budget: u32) {
+        self.run_pipeline(cx, dma);
+        if !self.pipeline.is_blocked() && cx.qp.is_sending() {
+            self.issue(cx, budget);
+            self.run_pipeline(cx, dma);
+        }
+        if cx.qp.attr.sq_draining && self.wqes.is_empty() {
+            cx.qp.attr.sq_draining = false;
+            if cx.qp.attr.en_sqd_async_notify {
+                cx.raise(EventType::SqDrained);
+            }
+        }
+    }
+
+    /// Whether another turn would send something.
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        self.stop == issue::Stop::Turn && !self.pipeline.is_blocked()
+    }
+
+    /// Tells the other QPs that lead to the same remote peer what this one has in flight.
+    #[inline]
+    pub(crate) fn settle(&mut self, cx: &mut Cx<'_>) {
+        let (qp, peers) = (&*cx.qp, &mut cx.resources.peers);
+        if qp.path.is_remote && qp.transport.is_reliable() {
+            // Packets that are overdue no longer lie in any buffer.
+            let counts = qp.is_sending() && !self.retry.is_overdue();
+            let in_flight = if counts {
+                self.next - self.unacknowledged
+            } else {
+                0
+            };
+            let waits = counts && self.stop == issue::Stop::PeerWindow;
+            peers.settle(
+                qp.path.route.dst,
+                qp.info.qpn,
+                &mut self.share,
+                in_flight,
+                waits,
+            );
+        }
+    }
+
+    /// Its turn in a shared window has come.
+    pub(crate) fn wake(&mut self) {
+        self.share.wake();
+    }
+
+    /// Completes every request with a flush error, once memory is no longer in use for any.
+    pub(crate) fn flush(&mut self, cx: &mut Cx<'_>) {
+        self.retry.stop();
+        if self.pipeline.is_away() {
+            return;
+        }
+        let fetched = (self.oldest()..)
+            .zip(self.wqes.drain(..))
+            .map(|(index, wqe)| wqe.completion(index));
+        let ring = cx.qp.memory().map(|memory| memory.send.clone());
+        let waiting = ring
+            .as_ref()
+            .and_then(|ring| ring.available(self.fetched).ok());
+        let indexes = self.fetched..self.fetched + u64::from(waiting.unwrap_or(0));
+        self.fetched = indexes.end;
+        let unfetched = indexes.filter_map(|wqe_index| {
+            Some(Cqe {
+                wr_id: ring.as_ref()?.wr_id(wqe_index),
+                wqe_index,
+                ..Cqe::default()
+            })
+        });
+        for cqe in fetched.chain(unfetched) {
+            let cqe = Cqe {
+                queue: cx.qp.handle(),
+                ..cqe
+            };
+            cx.complete_in_error(
+                cx.qp.send_cq,
+                cqe,
+                None,
+                WcStatus::WrFlushErr,
+                Cause::Flushed,
+            );
+        }
+        // An unreliable QP can go on from here.
+        self.pipeline = Pipeline::default();
+        (self.unfinished, self.cursor) = (self.fetched, self.fetched);
+        (self.unacknowledged, self.next, self.assigned) = (self.sent, self.sent, self.sent);
+        self.reads.clear();
+        self.halted = false;
+    }
+
+    pub(crate) fn abandon(mut self, cx: &mut Cx<'_>) {
+        cx.resources.peers.leave(cx.qp.info.qpn, &mut self.share);
+    }
+
+    /// Makes the oldest unfinished request fail, after those before it have completed.
+    fn fail_unfinished(&mut self, status: WcStatus, cause: Cause) {
+        self.retry.stop();
+        if !std::mem::replace(&mut self.halted, true) {
+            self.pipeline
+                .push(Step::Fail(Failure { status, cause }.into()));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What a device's QPs share.
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use rustc_hash::FxHashMap;
+use softhca_types::{
+    AsyncEvent, ContextId, DeviceConfig, EventType, FabricConfig, Handle, Placement, Qpn,
+};
+
+use crate::cq::Cqs;
+use crate::dma::InFlight;
+use crate::event::Event;
+use crate::faults::Faults;
+use crate::link::Transmit;
+use crate::memory::Keys;
+use crate::objects::Objects;
+use crate::peers::Peers;
+use crate::pipeline::Batch;
+use crate::port::Port;
+use crate::srq::Srq;
+use crate::time::Instant;
+
+/// Everything but the QPs themselves, so that one QP can be borrowed beside it.
+pub(crate) struct Resources {
+    pub(crate) config: DeviceConfig,
+    pub(crate) placement: Placement,
+    pub(crate) timer_scale: f64,
+    pub(crate) now: Instant,
+    pub(crate) port: Port,
+    pub(crate) peers: Peers,
+    pub(crate) objects: Objects,
+    pub(crate) keys: Keys,
+    pub(crate) cqs: Cqs,
+    pub(crate) srqs: FxHashMap<Handle, Srq>,
+    /// The XRC SRQs by number.
+    pub(crate) xrc_srqs: FxHashMap<u32, Handle>,
+    pub(crate) in_flight: InFlight,
+    /// QPs that wait for other QPs' transfers.
+    pub(crate) draining: Vec<Qpn>,
+    pub(crate) spare_batch: Option<Box<Batch>>,
+    /// Small payloads are cut from this, to spare each an allocation.
+    pub(crate) arena: BytesMut,
+    pub(crate) faults: Option<Box<dyn Faults>>,
+    pub(crate) transmits: Vec<Transmit>,
+    pub(crate) events: VecDeque<Event>,
+}
+
+impl Resources {
+    pub(crate) fn new(config: &DeviceConfig, fabric: &FabricConfig, remote_window: u32) -> Self {
+        Self {
+            config: config.clone(),
+            placement: fabric.placement,
+            timer_scale: fabric.timer_scale,
+            now: Instant::default(),
+            port: Port::new(config, fabric),
+            peers: Peers::new(remote_window.max(2).into()),
+            objects: Objects::default(),
+            keys: Keys::default(),
+            cqs: Cqs::default(),
+            srqs: FxHashMap::default(),
+            xrc_srqs: FxHashMap::default(),
+            in_flight: InFlight::default(),
+            draining: Vec::new(),
+            spare_batch: None,
+            arena: BytesMut::new(),
+            faults: None,
+            transmits: Vec::new(),
+            events: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn raise(
+        &mut self,
+        context: ContextId,
+        event_type: EventType,
+        object: Option<Handle>,
+    ) {
+        self.events.push_back(Event::Async {
+            context,
+            event: AsyncEvent { event_type, object },
+        });
+    }
+
+    /// A copy of a few bytes.
+    #[inline]
+    pub(crate) fn small(&mut self, bytes: &[u8]) -> bytes::Bytes {
+        if self.arena.capacity() < bytes.len() {
+            self.arena.reserve(4096);
+        }
+        self.arena.extend_from_slice(bytes);
+        self.arena.split().freeze()
+    }
+}

@@ -1,0 +1,62 @@
+//! UD: one packet, one receive.
+
+use softhca_types::{Cause, WcFlags, WcOpcode};
+use softhca_wire::{GRH_LEN, Packet};
+
+use super::receive::Delivery;
+use super::rejection::Rejection;
+use super::{Message, Responder};
+use crate::link::{Route, lid_of_gid};
+use crate::qp::Cx;
+
+impl Responder {
+    pub(super) fn handle_datagram(&mut self, cx: &mut Cx<'_>, route: &Route, mut packet: Packet) {
+        let (length, mtu) = (packet.payload.len() as u32, cx.qp.mtu());
+        if length > mtu {
+            return cx.drop_packet(route, &packet, Cause::PayloadLength { length, mtu });
+        }
+        match self.accept_datagram(cx, route, &mut packet) {
+            Ok(()) => self.message = None,
+            Err(Rejection::NotReady) => cx.drop_packet(route, &packet, Cause::NoReceive),
+            Err(Rejection::Request(fatal) | Rejection::Receive(fatal)) => self.halt(fatal),
+        }
+    }
+
+    fn accept_datagram(
+        &mut self,
+        cx: &mut Cx<'_>,
+        route: &Route,
+        packet: &mut Packet,
+    ) -> Result<(), Rejection> {
+        self.claim(cx, 0)?;
+        self.message = Some(Message {
+            target: None,
+            length: 0,
+            has_receive: true,
+        });
+        let mut delivery = Delivery::new(
+            WcOpcode::Recv,
+            (GRH_LEN + packet.payload.len()) as u32,
+            &packet.headers,
+        );
+        let port = &cx.resources.port;
+        delivery.slid = port.lid_of(route.src);
+        // Without a GRH its room stays as it is.
+        if lid_of_gid(route.dst).is_none() {
+            delivery.flags |= WcFlags::GRH;
+            let grh = match port.is_infiniband() {
+                true => route.envelope().infiniband_grh(packet.wire_len()),
+                false => route.envelope().grh(packet.wire_len()),
+            };
+            let grh = cx.resources.small(&grh);
+            self.fill_receive(cx, 0, grh, false)?;
+        }
+        self.fill_receive(
+            cx,
+            GRH_LEN as u64,
+            std::mem::take(&mut packet.payload),
+            true,
+        )?;
+        self.deliver(cx, delivery)
+    }
+}

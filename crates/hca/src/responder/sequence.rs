@@ -1,0 +1,208 @@
+//! What a PSN means on a connection: new, duplicate, or after a gap.
+
+use softhca_types::Cause;
+use softhca_wire::{Family, Headers, NakCode, Packet, Syndrome};
+
+use super::rejection::{Fatal, Rejection};
+use super::{Responder, Step};
+use crate::event::Subject;
+use crate::link::Route;
+use crate::qp::Cx;
+
+impl Responder {
+    #[inline]
+    pub(super) fn handle_reliable(&mut self, cx: &mut Cx<'_>, mut packet: Packet) {
+        let (psn, expected) = (packet.headers.psn, cx.qp.attr.rq_psn + self.expected);
+        match psn.since(expected) {
+            0 => {}
+            1.. if self.naks > 0 => return cx.qp.counters.packets_dropped += 1,
+            1.. => {
+                return self.nak(
+                    cx,
+                    Syndrome::Nak(NakCode::PsnSequenceError),
+                    Cause::OutOfSequence { psn, expected },
+                );
+            }
+            behind => return self.handle_duplicate(cx, behind.unsigned_abs().into(), &packet),
+        }
+        if let Some(faults) = &mut cx.resources.faults
+            && let Some(syndrome) = faults.request(
+                cx.resources.now,
+                &cx.qp.info,
+                &packet,
+                self.expected,
+                self.naks,
+            )
+        {
+            return self.inject(cx, syndrome);
+        }
+        match self.execute(cx, &mut packet) {
+            Ok(()) => self.naks = 0,
+            Err(Rejection::NotReady) => {
+                self.nak(
+                    cx,
+                    Syndrome::RnrNak {
+                        timer: cx.qp.attr.min_rnr_timer,
+                    },
+                    Cause::NoReceive,
+                );
+            }
+            Err(Rejection::Request(fatal) | Rejection::Receive(fatal)) => self.halt(fatal),
+        }
+    }
+
+    fn inject(&mut self, cx: &mut Cx<'_>, syndrome: Syndrome) {
+        let cause = Cause::Injected;
+        match syndrome {
+            Syndrome::Nak(NakCode::InvalidRequest) => self.halt(Fatal::invalid_request(cause)),
+            Syndrome::Nak(NakCode::RemoteAccessError) => self.halt(Fatal::access(cause)),
+            Syndrome::Nak(NakCode::RemoteOperationalError) => {
+                self.halt(Fatal::bad_receive(
+                    softhca_types::WcStatus::LocQpOpErr,
+                    cause,
+                ));
+            }
+            Syndrome::RnrNak { .. } => self.nak(
+                cx,
+                Syndrome::RnrNak {
+                    timer: cx.qp.attr.min_rnr_timer,
+                },
+                cause,
+            ),
+            _ => self.nak(cx, syndrome, cause),
+        }
+    }
+
+    /// Asks for the expected PSN again.
+    fn nak(&mut self, cx: &mut Cx<'_>, syndrome: Syndrome, cause: Cause) {
+        self.naks = self.naks.saturating_add(1);
+        cx.report(Subject::Nak { syndrome }, cause);
+        self.pipeline.push(Step::Answer {
+            psn: self.expected,
+            msn: self.msn,
+            syndrome,
+        });
+    }
+
+    /// Fails the QP once everything before the expected PSN has been carried out.
+    pub(super) fn halt(&mut self, fatal: Fatal) {
+        self.halted = true;
+        let has_receive = self
+            .message
+            .as_ref()
+            .is_some_and(|message| message.has_receive);
+        self.pipeline.push(Step::Fail {
+            psn: self.expected,
+            fatal: fatal.into(),
+            has_receive,
+        });
+    }
+
+    fn handle_duplicate(&mut self, cx: &mut Cx<'_>, behind: u64, packet: &Packet) {
+        let Headers {
+            opcode,
+            reth,
+            psn: wire_psn,
+            ..
+        } = packet.headers;
+        let Some(psn) = self.expected.checked_sub(behind) else {
+            // It precedes the connection: the two ends disagree on the first PSN.
+            let expected = cx.qp.attr.rq_psn + self.expected;
+            let route = Route::new(cx.qp.path.route.dst, cx.qp.path.route.src);
+            return cx.drop_packet(
+                &route,
+                packet,
+                Cause::OutOfSequence {
+                    psn: wire_psn,
+                    expected,
+                },
+            );
+        };
+        if matches!(opcode.family(), Family::Send | Family::Write) {
+            return self.pipeline.push(Step::Answer {
+                psn: self.expected - 1,
+                msn: self.msn,
+                syndrome: Syndrome::ACK,
+            });
+        }
+        // A requester that keeps to max_dest_rd_atomic has the answers to all that is forgotten.
+        let Some(past) = self
+            .history
+            .iter_mut()
+            .find(|past| past.psns.contains(&psn))
+        else {
+            return;
+        };
+        past.repeats += 1;
+        let (psns, round) = (past.psns.clone(), past.repeats);
+        match opcode.family() {
+            Family::ReadRequest if psn + cx.qp.packets_for(reth.dma_len) <= psns.end => {
+                match self.check_read(cx, &packet.headers) {
+                    Ok(by) => {
+                        self.cancel_response(&psns);
+                        self.push_response(psn, reth, by, round);
+                    }
+                    Err(Rejection::Request(fatal) | Rejection::Receive(fatal)) => {
+                        self.halted = true;
+                        self.pipeline.push(Step::Fail {
+                            psn,
+                            fatal: fatal.into(),
+                            has_receive: false,
+                        });
+                    }
+                    Err(Rejection::NotReady) => {}
+                }
+            }
+            Family::ReadRequest => {}
+            family => self.pipeline.push(Step::Confirm {
+                psn,
+                is_atomic: family == Family::Atomic,
+                round,
+            }),
+        }
+    }
+
+    /// Stops answering a READ that has been asked for again.
+    fn cancel_response(&mut self, psns: &std::ops::Range<u64>) {
+        self.pipeline.cancel(|step| match step {
+            Step::Respond(response) if psns.contains(&response.psn) => {
+                self.unanswered -= u8::from(response.round == 0);
+                true
+            }
+            _ => false,
+        });
+    }
+
+    /// UC: after a gap the damaged message is dropped, and the next first packet starts afresh.
+    pub(super) fn handle_unreliable(&mut self, cx: &mut Cx<'_>, route: &Route, mut packet: Packet) {
+        let (psn, expected) = (packet.headers.psn, cx.qp.attr.rq_psn + self.expected);
+        let starts = packet.headers.opcode.position().starts();
+        if starts || psn != expected {
+            if self.message.is_some() {
+                self.drop_message(cx, route, &packet, Cause::OutOfSequence { psn, expected });
+            }
+            // The PSN of a first packet is taken as it comes.
+            self.expected += u64::from(psn.value().wrapping_sub(expected.value()) & 0xff_ffff);
+        }
+        if !starts && self.message.is_none() {
+            self.expected += 1;
+            return cx.qp.counters.packets_dropped += 1;
+        }
+        let cause = match self.execute(cx, &mut packet) {
+            Ok(()) => return,
+            Err(Rejection::Receive(fatal)) => return self.halt(fatal),
+            Err(Rejection::Request(fatal)) => fatal.cause,
+            Err(Rejection::NotReady) => Cause::NoReceive,
+        };
+        self.expected += 1;
+        self.drop_message(cx, route, &packet, cause);
+    }
+
+    fn drop_message(&mut self, cx: &mut Cx<'_>, route: &Route, packet: &Packet, cause: Cause) {
+        self.has_spare |= self
+            .message
+            .take()
+            .is_some_and(|message| message.has_receive);
+        cx.drop_packet(route, packet, cause);
+    }
+}
