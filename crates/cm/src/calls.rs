@@ -1,20 +1,15 @@
 //! The calls that programs make. Where Linux refuses one, the errno is the same.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Instant;
 
-use softhca_types::cm::{
-    Answer, Call, ChannelId, CmId, ConnParam, Event, EventKind, IdOption, Param, PortSpace, Route,
-    UDP_QKEY, UdParam,
-};
-use softhca_types::{DeviceId, Errno, Lid, LinkLayer, QpType, Qpn, Refusal, refusal, require};
-use softhca_wire::mad::{IpCmHeader, reason, sidr_status};
+use softhca_types::cm::{Answer, Call, ChannelId, CmId, EventKind, IdOption, PortSpace, Route};
+use softhca_types::{QpType, Refusal, refusal, require};
+use softhca_wire::mad::reason;
 
 use crate::id::{Id, Stage};
 use crate::ports::Port;
-use crate::protocol::Endpoint;
-use crate::topology::localhost;
-use crate::{Attempt, Failure, Host, Manager};
+use crate::{Host, Manager};
 
 /// The default of `net.rdma_ucm.max_backlog`.
 const MAX_BACKLOG: u32 = 1024;
@@ -96,7 +91,7 @@ impl Manager {
         Ok(Answer::Done)
     }
 
-    fn own(&self, channel: ChannelId, id: CmId) -> Result<CmId, Refusal> {
+    pub(crate) fn own(&self, channel: ChannelId, id: CmId) -> Result<CmId, Refusal> {
         require!(
             self.channel_of(id) == Some(channel),
             ENOENT,
@@ -240,7 +235,12 @@ impl Manager {
         Ok(())
     }
 
-    fn bind(&mut self, number: CmId, addr: SocketAddr, host: &dyn Host) -> Result<(), Refusal> {
+    pub(crate) fn bind(
+        &mut self,
+        number: CmId,
+        addr: SocketAddr,
+        host: &dyn Host,
+    ) -> Result<(), Refusal> {
         let id = &mut self.ids[number];
         id.expect(Stage::Idle, "only a new id can be bound")?;
         let node = self.channels[&id.channel].node;
@@ -284,243 +284,5 @@ impl Manager {
         self.ids[id].stage = Stage::Listening { room };
         self.offer_early_requests(now);
         Ok(())
-    }
-
-    fn attempt(&self, id: CmId, device: DeviceId, dst: SocketAddr) -> Attempt {
-        Attempt {
-            channel: self.ids[id].channel,
-            device,
-            port: dst.port(),
-        }
-    }
-
-    fn resolve_addr(
-        &mut self,
-        id: CmId,
-        src: Option<SocketAddr>,
-        mut dst: SocketAddr,
-        host: &mut dyn Host,
-    ) -> Result<(), Refusal> {
-        if self.ids[id].stage == Stage::Idle {
-            let any: IpAddr = match dst {
-                SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-                SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-            };
-            self.bind(id, src.unwrap_or((any, 0).into()), host)?;
-        }
-        self.ids[id].expect(
-            Stage::Bound,
-            "an address is resolved once, before listening",
-        )?;
-        let Id {
-            src: Some(mut src),
-            device,
-            channel,
-            ..
-        } = self.ids[id]
-        else {
-            unreachable!("a bound id has an address")
-        };
-        require!(
-            src.is_ipv4() == dst.is_ipv4(),
-            EINVAL,
-            "{src} and {dst} are of different families"
-        );
-        if dst.ip().is_unspecified() {
-            dst.set_ip(if device.is_some() {
-                src.ip()
-            } else {
-                localhost(dst.ip())
-            });
-        }
-
-        let node = self.channels[&channel].node;
-        let device = device.map_or_else(|| self.topology.device_towards(node, dst.ip(), host), Ok);
-        let found = device.and_then(|device| {
-            let injected = host.injects(Failure::AddrError, &self.attempt(id, device, dst));
-            require!(
-                !injected,
-                EHOSTUNREACH,
-                "a fault rule made {} unreachable",
-                dst.ip()
-            );
-            Ok((
-                device,
-                self.topology.path(device, src.ip(), dst.ip(), host)?,
-            ))
-        });
-        match found {
-            Ok((device, path)) => {
-                if src.ip().is_unspecified() {
-                    // Whoever reaches this machine by an alias is seen to come from that alias.
-                    let own = path.sgid.ip();
-                    let alias = path.dgid != dst.ip().into();
-                    match (alias, own.is_ipv4() == dst.is_ipv4()) {
-                        (true, _) => src.set_ip(dst.ip()),
-                        (false, true) => src.set_ip(own),
-                        (false, false) => src.set_ip(localhost(dst.ip())),
-                    }
-                }
-                let entry = &mut self.ids[id];
-                (entry.src, entry.dst) = (Some(src), Some(dst));
-                (entry.stage, entry.device, entry.path) = (Stage::AddrResolved, Some(device), path);
-                self.raise(id, EventKind::AddrResolved, 0, Param::None);
-            }
-            Err(refusal) => {
-                self.raise(id, EventKind::AddrError, -refusal.errno.0, Param::None);
-                host.explain(channel, EventKind::AddrError, &refusal.message);
-            }
-        }
-        Ok(())
-    }
-
-    /// The device and both addresses of an id whose address has been resolved.
-    fn ends(&self, id: CmId) -> (DeviceId, SocketAddr, SocketAddr) {
-        let Id {
-            device: Some(device),
-            src: Some(src),
-            dst: Some(dst),
-            ..
-        } = self.ids[id]
-        else {
-            unreachable!("the stage has been checked")
-        };
-        (device, src, dst)
-    }
-
-    fn resolve_route(&mut self, id: CmId, host: &mut dyn Host) -> Result<(), Refusal> {
-        self.ids[id].expect(
-            Stage::AddrResolved,
-            "rdma_resolve_route follows rdma_resolve_addr",
-        )?;
-        let (device, _, dst) = self.ends(id);
-        if host.injects(Failure::RouteError, &self.attempt(id, device, dst)) {
-            self.raise(id, EventKind::RouteError, -Errno::ETIMEDOUT.0, Param::None);
-            return Ok(());
-        }
-        let entry = &mut self.ids[id];
-        entry.stage = Stage::RouteResolved;
-        entry.path.traffic_class = entry.tos;
-        entry.path.ack_timeout = entry.ack_timeout.unwrap_or(entry.path.ack_timeout);
-        self.raise(id, EventKind::RouteResolved, 0, Param::None);
-        Ok(())
-    }
-
-    fn connect(
-        &mut self,
-        now: Instant,
-        id: CmId,
-        param: &ConnParam,
-        host: &mut dyn Host,
-    ) -> Result<(), Refusal> {
-        self.ids[id].expect(
-            Stage::RouteResolved,
-            "rdma_connect follows rdma_resolve_route",
-        )?;
-        let (device, src, dst) = self.ends(id);
-        let Id {
-            path,
-            qp_type,
-            space,
-            ..
-        } = self.ids[id];
-        let attempt = self.attempt(id, device, dst);
-        if host.injects(Failure::Unreachable, &attempt) {
-            self.raise(id, EventKind::Unreachable, -Errno::ETIMEDOUT.0, Param::None);
-        } else if host.injects(Failure::Rejected, &attempt) {
-            let (kind, status) = match qp_type {
-                QpType::Ud => (EventKind::Unreachable, sidr_status::REJECTED.into()),
-                _ => (EventKind::Rejected, reason::CONSUMER_DEFINED.into()),
-            };
-            self.raise(id, kind, status, Param::None);
-        } else {
-            let guid = self.topology.device(device).guid;
-            let service_id = (space as u64) << 16 | u64::from(dst.port());
-            let end = Endpoint {
-                id,
-                device,
-                guid,
-                path,
-                qp_type,
-                service_id,
-            };
-            let header = IpCmHeader { src, dst: dst.ip() };
-            self.ids[id].connection = Some(self.protocol.connect(now, end, header, param)?);
-        }
-        self.ids[id].stage = Stage::Connecting;
-        Ok(())
-    }
-
-    fn join(
-        &mut self,
-        id: CmId,
-        context: u64,
-        group: IpAddr,
-        host: &dyn Host,
-    ) -> Result<Answer, Refusal> {
-        let entry = &self.ids[id];
-        require!(
-            entry.qp_type == QpType::Ud,
-            EINVAL,
-            "only UD can join a multicast group"
-        );
-        require!(
-            group.to_canonical().is_multicast(),
-            EINVAL,
-            "{group} is not a multicast address"
-        );
-        if entry.stage != Stage::AddrResolved {
-            entry.expect(
-                Stage::Bound,
-                "a group is joined after binding or resolving an address",
-            )?;
-        }
-        let device = entry.device()?;
-        let mut path =
-            self.topology
-                .path(device, entry.path.sgid.ip(), group.to_canonical(), host)?;
-        path.traffic_class = entry.tos;
-        if self.topology.device(device).link_layer == LinkLayer::InfiniBand {
-            // Multicast LIDs start at 0xc000. Groups may share one, since the GID tells them apart.
-            path.dlid = Lid(0xc000 | path.dgid.0.segments()[7] & 0x0fff);
-        }
-        let ah = self.topology.ah(device, &path);
-
-        let membership = self.ids.free_number()?;
-        self.ids.members.insert(membership, id);
-        self.ids[id].memberships.insert(membership, 0);
-        let param = UdParam {
-            qp_num: Qpn::MULTICAST,
-            qkey: UDP_QKEY,
-            ah,
-            private_data: Vec::new(),
-        };
-        let (kind, param) = (EventKind::MulticastJoin, Param::Ud(param));
-        self.enqueue(
-            id,
-            Event {
-                kind,
-                id: membership,
-                context,
-                status: 0,
-                param,
-            },
-        );
-        Ok(Answer::Id(membership))
-    }
-
-    fn leave(&mut self, channel: ChannelId, membership: CmId) -> Result<Answer, Refusal> {
-        let Some(&id) = self.ids.members.get(&membership) else {
-            return Err(refusal!(
-                ENOENT,
-                "there is no multicast membership {membership}"
-            ));
-        };
-        self.own(channel, id)?;
-        self.ids.members.remove(&membership);
-        self.channel(channel)
-            .extract(|queued| queued.event.id == membership);
-        let reported = self.ids[id].memberships.remove(&membership);
-        Ok(Answer::EventsReported(reported.unwrap_or_default()))
     }
 }

@@ -7,11 +7,13 @@
 
 #![forbid(unsafe_code)]
 
+mod active;
 mod calls;
 mod channel;
 mod host;
 mod id;
 mod manager;
+mod multicast;
 mod passive;
 mod ports;
 mod protocol;

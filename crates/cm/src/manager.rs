@@ -23,6 +23,8 @@ pub struct Datagram {
     pub path: Path,
     /// The payload.
     pub mad: Mad,
+    /// How often it has been sent before. Fault rules select by this; a receiver cannot know it.
+    pub round: u32,
 }
 
 /// The connection manager.

@@ -87,7 +87,7 @@ pub(crate) struct Connection {
     max_retries: u8,
     retries_left: u8,
     /// What to send again when the timer expires or the peer repeats itself.
-    last_sent: Option<Mad>,
+    last_sent: Option<Datagram>,
     deadline: Option<Instant>,
 }
 
@@ -209,24 +209,27 @@ impl Protocol {
         self.set_timer(comm, None);
     }
 
-    fn transmit(&mut self, comm: CommId, mad: Mad) {
-        let Endpoint { device, path, .. } = self.get(comm).end;
-        self.outbox.push_back(Datagram { device, path, mad });
-    }
-
     fn send(&mut self, comm: CommId, message: impl Into<Message>) {
         let connection = self.get(comm);
-        let transaction_id = connection.transaction_id;
-        connection.last_sent = Some(Mad {
-            transaction_id,
+        let Endpoint { device, path, .. } = connection.end;
+        let mad = Mad {
+            transaction_id: connection.transaction_id,
             message: message.into(),
+        };
+        connection.last_sent = Some(Datagram {
+            device,
+            path,
+            mad,
+            round: 0,
         });
         self.send_again(comm);
     }
 
     fn send_again(&mut self, comm: CommId) {
-        if let Some(mad) = self.get(comm).last_sent.clone() {
-            self.transmit(comm, mad);
+        if let Some(datagram) = &mut self.get(comm).last_sent {
+            let copy = datagram.clone();
+            datagram.round = datagram.round.saturating_add(1);
+            self.outbox.push_back(copy);
         }
     }
 

@@ -65,7 +65,11 @@ impl Protocol {
             transaction_id,
             message: message.into(),
         };
-        self.outbox.push_back(Datagram { mad, ..*datagram });
+        self.outbox.push_back(Datagram {
+            mad,
+            round: 0,
+            ..*datagram
+        });
     }
 
     /// Makes the passive end for a REQ or SIDR_REQ.

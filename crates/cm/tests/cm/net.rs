@@ -133,6 +133,7 @@ impl Net {
                     ..Path::default()
                 },
                 mad: Mad::parse(&mad.emit()).unwrap(),
+                round: 0,
             };
             for _ in 0..(self.link)(name) {
                 self.cm.handle_datagram(self.now, datagram.clone());

@@ -1,0 +1,180 @@
+//! The three steps of the side that connects: address, route and request.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Instant;
+
+use softhca_types::cm::{CmId, ConnParam, EventKind, Param};
+use softhca_types::{DeviceId, Errno, QpType, Refusal, require};
+use softhca_wire::mad::{IpCmHeader, reason, sidr_status};
+
+use crate::id::{Id, Stage};
+use crate::protocol::Endpoint;
+use crate::topology::localhost;
+use crate::{Attempt, Failure, Host, Manager};
+
+impl Manager {
+    fn attempt(&self, id: CmId, device: DeviceId, dst: SocketAddr) -> Attempt {
+        Attempt {
+            channel: self.ids[id].channel,
+            device,
+            port: dst.port(),
+        }
+    }
+
+    pub(crate) fn resolve_addr(
+        &mut self,
+        id: CmId,
+        src: Option<SocketAddr>,
+        mut dst: SocketAddr,
+        host: &mut dyn Host,
+    ) -> Result<(), Refusal> {
+        if self.ids[id].stage == Stage::Idle {
+            let any: IpAddr = match dst {
+                SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+                SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+            };
+            self.bind(id, src.unwrap_or((any, 0).into()), host)?;
+        }
+        self.ids[id].expect(
+            Stage::Bound,
+            "an address is resolved once, before listening",
+        )?;
+        let Id {
+            src: Some(mut src),
+            device,
+            channel,
+            ..
+        } = self.ids[id]
+        else {
+            unreachable!("a bound id has an address")
+        };
+        require!(
+            src.is_ipv4() == dst.is_ipv4(),
+            EINVAL,
+            "{src} and {dst} are of different families"
+        );
+        if dst.ip().is_unspecified() {
+            dst.set_ip(if device.is_some() {
+                src.ip()
+            } else {
+                localhost(dst.ip())
+            });
+        }
+
+        let node = self.channels[&channel].node;
+        let device = device.map_or_else(|| self.topology.device_towards(node, dst.ip(), host), Ok);
+        let found = device.and_then(|device| {
+            let injected = host.injects(Failure::AddrError, &self.attempt(id, device, dst));
+            require!(
+                !injected,
+                EHOSTUNREACH,
+                "a fault rule made {} unreachable",
+                dst.ip()
+            );
+            Ok((
+                device,
+                self.topology.path(device, src.ip(), dst.ip(), host)?,
+            ))
+        });
+        match found {
+            Ok((device, path)) => {
+                if src.ip().is_unspecified() {
+                    // Whoever reaches this machine by an alias is seen to come from that alias.
+                    let own = path.sgid.ip();
+                    let alias = path.dgid != dst.ip().into();
+                    match (alias, own.is_ipv4() == dst.is_ipv4()) {
+                        (true, _) => src.set_ip(dst.ip()),
+                        (false, true) => src.set_ip(own),
+                        (false, false) => src.set_ip(localhost(dst.ip())),
+                    }
+                }
+                let entry = &mut self.ids[id];
+                (entry.src, entry.dst) = (Some(src), Some(dst));
+                (entry.stage, entry.device, entry.path) = (Stage::AddrResolved, Some(device), path);
+                self.raise(id, EventKind::AddrResolved, 0, Param::None);
+            }
+            Err(refusal) => {
+                self.raise(id, EventKind::AddrError, -refusal.errno.0, Param::None);
+                host.explain(channel, EventKind::AddrError, &refusal.message);
+            }
+        }
+        Ok(())
+    }
+
+    /// The device and both addresses of an id whose address has been resolved.
+    fn ends(&self, id: CmId) -> (DeviceId, SocketAddr, SocketAddr) {
+        let Id {
+            device: Some(device),
+            src: Some(src),
+            dst: Some(dst),
+            ..
+        } = self.ids[id]
+        else {
+            unreachable!("the stage has been checked")
+        };
+        (device, src, dst)
+    }
+
+    pub(crate) fn resolve_route(&mut self, id: CmId, host: &mut dyn Host) -> Result<(), Refusal> {
+        self.ids[id].expect(
+            Stage::AddrResolved,
+            "rdma_resolve_route follows rdma_resolve_addr",
+        )?;
+        let (device, _, dst) = self.ends(id);
+        if host.injects(Failure::RouteError, &self.attempt(id, device, dst)) {
+            self.raise(id, EventKind::RouteError, -Errno::ETIMEDOUT.0, Param::None);
+            return Ok(());
+        }
+        let entry = &mut self.ids[id];
+        entry.stage = Stage::RouteResolved;
+        entry.path.traffic_class = entry.tos;
+        entry.path.ack_timeout = entry.ack_timeout.unwrap_or(entry.path.ack_timeout);
+        self.raise(id, EventKind::RouteResolved, 0, Param::None);
+        Ok(())
+    }
+
+    pub(crate) fn connect(
+        &mut self,
+        now: Instant,
+        id: CmId,
+        param: &ConnParam,
+        host: &mut dyn Host,
+    ) -> Result<(), Refusal> {
+        self.ids[id].expect(
+            Stage::RouteResolved,
+            "rdma_connect follows rdma_resolve_route",
+        )?;
+        let (device, src, dst) = self.ends(id);
+        let Id {
+            path,
+            qp_type,
+            space,
+            ..
+        } = self.ids[id];
+        let attempt = self.attempt(id, device, dst);
+        if host.injects(Failure::Unreachable, &attempt) {
+            self.raise(id, EventKind::Unreachable, -Errno::ETIMEDOUT.0, Param::None);
+        } else if host.injects(Failure::Rejected, &attempt) {
+            let (kind, status) = match qp_type {
+                QpType::Ud => (EventKind::Unreachable, sidr_status::REJECTED.into()),
+                _ => (EventKind::Rejected, reason::CONSUMER_DEFINED.into()),
+            };
+            self.raise(id, kind, status, Param::None);
+        } else {
+            let guid = self.topology.device(device).guid;
+            let service_id = (space as u64) << 16 | u64::from(dst.port());
+            let end = Endpoint {
+                id,
+                device,
+                guid,
+                path,
+                qp_type,
+                service_id,
+            };
+            let header = IpCmHeader { src, dst: dst.ip() };
+            self.ids[id].connection = Some(self.protocol.connect(now, end, header, param)?);
+        }
+        self.ids[id].stage = Stage::Connecting;
+        Ok(())
+    }
+}
