@@ -39,8 +39,8 @@ pub(crate) fn or_minus_one(body: impl FnOnce() -> Result<(), Refusal>) -> c_int 
 
 /// For a function that returns an object or null.
 #[inline]
-pub(crate) fn or_null<T>(body: impl FnOnce() -> Result<*mut T, Refusal>) -> *mut T {
-    guard(|_| std::ptr::null_mut(), body)
+pub(crate) fn or_null<T>(body: impl FnOnce() -> Result<T, Refusal>) -> Option<T> {
+    guard(|_| None, || body().map(Some))
 }
 
 #[cfg(test)]

@@ -11,11 +11,24 @@
 
 #![allow(unsafe_code)]
 
-#[allow(dead_code, unused_imports)]
 mod abi;
-#[allow(dead_code)]
+mod address;
+mod builder;
+mod cq;
+mod device;
+mod domain;
+mod events;
 mod guard;
 mod kern;
+mod memory;
 mod names;
+mod object;
+mod post;
 mod private;
+mod qp;
+mod qp_attr;
+mod query;
 mod rate;
+mod srq;
+mod sysfs;
+mod unsupported;

@@ -51,6 +51,11 @@ unsupported! {
 }
 
 unsupported! {
+    c_int = -1;
+    ibv_read_ibdev_sysfs_file
+}
+
+unsupported! {
     c_int = 0;
     __ioctl_final_num_attrs __verbs_log verbs_init_cq verbs_set_ops verbs_uninit_context
     ibv_dmabuf_heap_destroy ibv_dmabuf_heap_free

@@ -2,18 +2,18 @@
 
 use super::*;
 
-type Read<T> = Option<unsafe extern "C" fn(*mut ibv_cq_ex) -> T>;
+type Read<T> = Option<extern "C" fn(Obj<ibv_cq_ex>) -> T>;
 
 c_structs! {
     ibv_comp_channel {
-        context: *mut ibv_context,
+        context: Option<Obj<ibv_context>>,
         fd: c_int,
         refcnt: c_int,
     }
 
     ibv_cq {
-        context: *mut ibv_context,
-        channel: *mut ibv_comp_channel,
+        context: Option<Obj<ibv_context>>,
+        channel: Option<Obj<ibv_comp_channel>>,
         cq_context: *mut c_void,
         handle: u32,
         cqe: u32,
@@ -24,8 +24,8 @@ c_structs! {
     }
 
     ibv_cq_ex {
-        context: *mut ibv_context,
-        channel: *mut ibv_comp_channel,
+        context: Option<Obj<ibv_context>>,
+        channel: Option<Obj<ibv_comp_channel>>,
         cq_context: *mut c_void,
         handle: u32,
         cqe: u32,
@@ -36,7 +36,7 @@ c_structs! {
         comp_mask: u32,
         status: u32,
         wr_id: u64,
-        start_poll: Option<unsafe extern "C" fn(*mut ibv_cq_ex, *const u32) -> c_int>,
+        start_poll: Option<extern "C" fn(Obj<ibv_cq_ex>, Option<&u32>) -> c_int>,
         next_poll: Read<c_int>,
         end_poll: Read<()>,
         read_opcode: Read<u32>,
@@ -59,15 +59,15 @@ c_structs! {
     ibv_cq_init_attr_ex {
         cqe: u32,
         cq_context: *mut c_void,
-        channel: *mut ibv_comp_channel,
+        channel: Option<Obj<ibv_comp_channel>>,
         comp_vector: u32,
         wc_flags: u64,
         comp_mask: u32,
         flags: u32,
-        parent_domain: *mut ibv_pd,
+        parent_domain: Option<Obj<ibv_pd>>,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_wc {
         wr_id: u64,
         status: u32,

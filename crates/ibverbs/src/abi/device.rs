@@ -87,7 +87,7 @@ c_structs! {
         phys_port_cnt_ex: u32,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_port_attr {
         state: u32,
         max_mtu: u32,
@@ -114,7 +114,7 @@ c_structs! {
         active_speed_ex: u32,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_gid_entry {
         gid: ibv_gid,
         gid_index: u32,

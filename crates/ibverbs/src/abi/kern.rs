@@ -3,7 +3,7 @@
 use super::*;
 
 c_structs! {
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ib_uverbs_global_route {
         dgid: [u8; 16],
         flow_label: u32,
@@ -13,7 +13,7 @@ c_structs! {
         reserved: u8,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ib_uverbs_ah_attr {
         grh: ib_uverbs_global_route,
         dlid: u16,
@@ -25,7 +25,7 @@ c_structs! {
         reserved: u8,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ib_uverbs_qp_attr {
         qp_attr_mask: u32,
         qp_state: u32,
@@ -60,7 +60,7 @@ c_structs! {
         reserved: [u8; 5],
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ib_user_path_rec {
         dgid: [u8; 16],
         sgid: [u8; 16],
@@ -83,7 +83,7 @@ c_structs! {
         preference: u8,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_sa_path_rec {
         dgid: ibv_gid,
         sgid: ibv_gid,

@@ -4,12 +4,12 @@ use super::*;
 
 c_structs! {
     ibv_pd {
-        context: *mut ibv_context,
+        context: Option<Obj<ibv_context>>,
         handle: u32,
     }
 
     ibv_td {
-        context: *mut ibv_context,
+        context: Option<Obj<ibv_context>>,
     }
 
     ibv_td_init_attr {
@@ -17,8 +17,8 @@ c_structs! {
     }
 
     ibv_parent_domain_init_attr {
-        pd: *mut ibv_pd,
-        td: *mut ibv_td,
+        pd: Option<Obj<ibv_pd>>,
+        td: Option<Obj<ibv_td>>,
         comp_mask: u32,
         alloc: usize,
         free: usize,
@@ -26,7 +26,7 @@ c_structs! {
     }
 
     ibv_xrcd {
-        context: *mut ibv_context,
+        context: Option<Obj<ibv_context>>,
     }
 
     ibv_xrcd_init_attr {
@@ -36,8 +36,8 @@ c_structs! {
     }
 
     ibv_mr {
-        context: *mut ibv_context,
-        pd: *mut ibv_pd,
+        context: Option<Obj<ibv_context>>,
+        pd: Option<Obj<ibv_pd>>,
         addr: *mut c_void,
         length: usize,
         handle: u32,
@@ -58,8 +58,8 @@ c_structs! {
     }
 
     ibv_mw {
-        context: *mut ibv_context,
-        pd: *mut ibv_pd,
+        context: Option<Obj<ibv_context>>,
+        pd: Option<Obj<ibv_pd>>,
         rkey: u32,
         handle: u32,
         r#type: u32,
@@ -67,7 +67,7 @@ c_structs! {
 
     #[derive(Clone, Copy)]
     ibv_mw_bind_info {
-        mr: *mut ibv_mr,
+        mr: Option<Obj<ibv_mr>>,
         addr: u64,
         length: u64,
         mw_access_flags: u32,
@@ -86,9 +86,9 @@ c_structs! {
     }
 
     ibv_dm {
-        context: *mut ibv_context,
-        memcpy_to_dm: Option<unsafe extern "C" fn(*mut ibv_dm, u64, *const u8, usize) -> c_int>,
-        memcpy_from_dm: Option<unsafe extern "C" fn(*mut u8, *mut ibv_dm, u64, usize) -> c_int>,
+        context: Option<Obj<ibv_context>>,
+        memcpy_to_dm: Option<extern "C" fn(Obj<ibv_dm>, u64, *const u8, usize) -> c_int>,
+        memcpy_from_dm: Option<extern "C" fn(*mut u8, Obj<ibv_dm>, u64, usize) -> c_int>,
         comp_mask: u32,
         handle: u32,
     }

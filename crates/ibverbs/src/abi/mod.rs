@@ -8,6 +8,9 @@
 use std::ffi::{c_int, c_void};
 
 use libc::{pthread_cond_t, pthread_mutex_t};
+use softhca_provider::Sge;
+
+use crate::object::Obj;
 
 /// Declares C structures, and for the layout test a list of their fields.
 macro_rules! c_structs {
@@ -17,6 +20,13 @@ macro_rules! c_structs {
             $(#[$meta])*
             pub(crate) struct $name {
                 $(pub(crate) $field: $type,)+
+            }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    // SAFETY: every field is a number, a nullable pointer or a pthread lock.
+                    unsafe { std::mem::zeroed() }
+                }
             }
         )+
 

@@ -3,7 +3,7 @@
 use super::*;
 
 c_structs! {
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_global_route {
         dgid: ibv_gid,
         flow_label: u32,
@@ -12,7 +12,7 @@ c_structs! {
         traffic_class: u8,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_ah_attr {
         grh: ibv_global_route,
         dlid: u16,
@@ -24,12 +24,12 @@ c_structs! {
     }
 
     ibv_ah {
-        context: *mut ibv_context,
-        pd: *mut ibv_pd,
+        context: Option<Obj<ibv_context>>,
+        pd: Option<Obj<ibv_pd>>,
         handle: u32,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_qp_cap {
         max_send_wr: u32,
         max_recv_wr: u32,
@@ -40,9 +40,9 @@ c_structs! {
 
     ibv_qp_init_attr {
         qp_context: *mut c_void,
-        send_cq: *mut ibv_cq,
-        recv_cq: *mut ibv_cq,
-        srq: *mut ibv_srq,
+        send_cq: Option<Obj<ibv_cq>>,
+        recv_cq: Option<Obj<ibv_cq>>,
+        srq: Option<Obj<ibv_srq>>,
         cap: ibv_qp_cap,
         qp_type: u32,
         sq_sig_all: c_int,
@@ -50,15 +50,15 @@ c_structs! {
 
     ibv_qp_init_attr_ex {
         qp_context: *mut c_void,
-        send_cq: *mut ibv_cq,
-        recv_cq: *mut ibv_cq,
-        srq: *mut ibv_srq,
+        send_cq: Option<Obj<ibv_cq>>,
+        recv_cq: Option<Obj<ibv_cq>>,
+        srq: Option<Obj<ibv_srq>>,
         cap: ibv_qp_cap,
         qp_type: u32,
         sq_sig_all: c_int,
         comp_mask: u32,
-        pd: *mut ibv_pd,
-        xrcd: *mut ibv_xrcd,
+        pd: Option<Obj<ibv_pd>>,
+        xrcd: Option<Obj<ibv_xrcd>>,
         create_flags: u32,
         max_tso_header: u16,
         rwq_ind_tbl: *mut c_void,
@@ -70,12 +70,12 @@ c_structs! {
     ibv_qp_open_attr {
         comp_mask: u32,
         qp_num: u32,
-        xrcd: *mut ibv_xrcd,
+        xrcd: Option<Obj<ibv_xrcd>>,
         qp_context: *mut c_void,
         qp_type: u32,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_qp_attr {
         qp_state: u32,
         cur_qp_state: u32,
@@ -113,12 +113,12 @@ c_structs! {
     }
 
     ibv_qp {
-        context: *mut ibv_context,
+        context: Option<Obj<ibv_context>>,
         qp_context: *mut c_void,
-        pd: *mut ibv_pd,
-        send_cq: *mut ibv_cq,
-        recv_cq: *mut ibv_cq,
-        srq: *mut ibv_srq,
+        pd: Option<Obj<ibv_pd>>,
+        send_cq: Option<Obj<ibv_cq>>,
+        recv_cq: Option<Obj<ibv_cq>>,
+        srq: Option<Obj<ibv_srq>>,
         handle: u32,
         qp_num: u32,
         state: u32,
@@ -128,7 +128,7 @@ c_structs! {
         events_completed: u32,
     }
 
-    #[derive(Clone, Copy, Default)]
+    #[derive(Clone, Copy)]
     ibv_srq_attr {
         max_wr: u32,
         max_sge: u32,
@@ -145,16 +145,16 @@ c_structs! {
         attr: ibv_srq_attr,
         comp_mask: u32,
         srq_type: u32,
-        pd: *mut ibv_pd,
-        xrcd: *mut ibv_xrcd,
-        cq: *mut ibv_cq,
+        pd: Option<Obj<ibv_pd>>,
+        xrcd: Option<Obj<ibv_xrcd>>,
+        cq: Option<Obj<ibv_cq>>,
         tm_cap: [u32; 2],
     }
 
     ibv_srq {
-        context: *mut ibv_context,
+        context: Option<Obj<ibv_context>>,
         srq_context: *mut c_void,
-        pd: *mut ibv_pd,
+        pd: Option<Obj<ibv_pd>>,
         handle: u32,
         mutex: pthread_mutex_t,
         cond: pthread_cond_t,

@@ -75,6 +75,16 @@ fn layouts_match_the_headers() {
         }
     }
 
+    check("sizeof(struct ibv_sge)".into(), size_of::<Sge>());
+    check(
+        "offsetof(struct ibv_sge, length)".into(),
+        offset_of!(Sge, length),
+    );
+    check(
+        "offsetof(struct ibv_sge, lkey)".into(),
+        offset_of!(Sge, lkey),
+    );
+
     macro_rules! members {
         ($($($part:ident).+),+) => {$(check(
             format!("offsetof(struct ibv_send_wr, {})", stringify!($($part).+)),

@@ -1,0 +1,77 @@
+//! Completion channels.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use softhca_control::Verb;
+use softhca_queue::EventRecord;
+use softhca_types::{Handle, ObjectKind};
+
+use crate::events::{Delivery, wait_for};
+use crate::link::{daemon_gone, exactly};
+use crate::object::is_object;
+use crate::sync::Mutex;
+use crate::{Context, Object, Result};
+
+/// Where armed CQs announce completions.
+#[derive(Clone)]
+pub struct CompChannel(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    object: Object,
+    pipe: OwnedFd,
+    /// The CQs that get one last event if the daemon dies, so that their flushes are polled.
+    pub(crate) cqs: Mutex<FxHashSet<Handle>>,
+}
+
+is_object!(CompChannel, 0.object);
+
+impl Context {
+    /// `ibv_create_comp_channel`
+    pub fn create_comp_channel(&self) -> Result<CompChannel> {
+        self.verb("ibv_create_comp_channel", || {
+            let (handle, fds) = self.call_for_fds(&Verb::CreateCompChannel)?;
+            let object = Object::new(self, ObjectKind::Channel, handle);
+            let [pipe] = exactly(fds)?;
+            let cqs = Mutex::default();
+            Ok(CompChannel(Arc::new(Inner { object, pipe, cqs })))
+        })
+    }
+}
+
+impl CompChannel {
+    /// `ibv_get_cq_event`, which gives up with `ETIMEDOUT`. Returns the CQ's handle.
+    pub fn wait(&self, timeout: Duration) -> Result<Handle> {
+        wait_for(self.as_fd(), timeout, |record| self.deliver(record))
+    }
+
+    /// Like [`Context::deliver_event`], for what was read from this channel.
+    pub fn deliver(&self, record: Option<EventRecord>) -> Result<Option<Delivery<Handle>>> {
+        self.context.verb("ibv_get_cq_event", || {
+            let cq = match record {
+                Some(record) => record.handle(),
+                None => {
+                    self.context.0.link.mark_gone();
+                    let mut cqs = self.0.cqs.lock();
+                    cqs.extract_if(|_| true).next().ok_or_else(daemon_gone)?
+                }
+            };
+            self.context.0.tools.completed();
+            let tag = self.context.0.events.deliver(cq);
+            Ok(tag.map(|tag| Delivery { event: cq, tag }))
+        })
+    }
+
+    /// `ibv_destroy_comp_channel`
+    pub fn destroy(&self) -> Result<()> {
+        self.0.object.destroy()
+    }
+}
+
+impl AsFd for CompChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.pipe.as_fd()
+    }
+}

@@ -1,0 +1,152 @@
+//! An open device.
+
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use rustix::time::{ClockId, clock_gettime};
+use serde::de::DeserializeOwned;
+use softhca_control::{DeviceInfo, Verb};
+use softhca_queue::{ContextPage, Doorbell};
+use softhca_types::{DEFAULT_PKEY, Feature, Gid, PORT, PortAttr, Profile, require};
+
+use crate::events::Events;
+use crate::link::Link;
+use crate::region::Regions;
+use crate::sync::Mutex;
+use crate::sys::tools::Tools;
+use crate::verb::Attempt;
+use crate::{Device, Result};
+
+/// An open device. A forked child may go on using it.
+#[derive(Clone)]
+pub struct Context(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) link: Link,
+    pub(crate) page: ContextPage,
+    pub(crate) tools: Tools,
+    pub(crate) events: Events,
+    pub(crate) regions: Regions,
+    /// Hashes of the refusals that the daemon has been told of.
+    pub(crate) told: Mutex<FxHashSet<u64>>,
+    device: DeviceInfo,
+}
+
+impl Context {
+    pub(crate) fn open(device: &Device) -> Result<Self> {
+        let (link, opened, page) = Link::open(device)?;
+        Ok(Self(Arc::new(Shared {
+            link,
+            page: ContextPage::new(page),
+            tools: Tools::detect(),
+            events: Events::default(),
+            regions: Regions::default(),
+            told: Mutex::default(),
+            device: opened.device,
+        })))
+    }
+
+    /// `ibv_close_device`: ends this process's use of the device now, whatever objects remain.
+    pub fn close(&self) {
+        self.0.link.close();
+    }
+
+    /// What the device is.
+    pub fn device(&self) -> &DeviceInfo {
+        &self.0.device
+    }
+
+    /// Its limits and features.
+    pub fn profile(&self) -> &Profile {
+        &self.0.device.config.profile
+    }
+
+    /// The descriptor that is readable when an async event waits, until the device is closed.
+    pub fn async_fd(&self) -> Result<RawFd> {
+        Ok(self.0.link.descriptors()?.events.as_raw_fd())
+    }
+
+    /// The descriptor that stands for the context, until the device is closed.
+    pub fn cmd_fd(&self) -> Result<RawFd> {
+        Ok(self.0.link.descriptors()?.cmd.as_raw_fd())
+    }
+
+    /// `ibv_query_device`
+    pub fn query_device(&self) -> Result<&DeviceInfo> {
+        self.verb("ibv_query_device", || Ok(self.device()))
+    }
+
+    /// `ibv_query_port`
+    pub fn query_port(&self, port: u8) -> Result<PortAttr> {
+        self.verb("ibv_query_port", || self.call(&Verb::QueryPort { port }))
+    }
+
+    /// `ibv_query_gid`. An empty entry is `None`.
+    pub fn query_gid(&self, port: u8, index: u32) -> Result<Option<Gid>> {
+        self.verb("ibv_query_gid", || {
+            let length = self.profile().port.gid_tbl_len;
+            require!(
+                index < length,
+                EINVAL,
+                "GID index {index} is beyond the table's {length} entries"
+            );
+            let PortAttr { gids, .. } = self.call(&Verb::QueryPort { port })?;
+            let gid = gids.get(index as usize).copied();
+            Ok(gid.filter(|gid| *gid != Gid::ZERO))
+        })
+    }
+
+    /// `ibv_query_pkey`
+    pub fn query_pkey(&self, port: u8, index: u32) -> Result<u16> {
+        self.verb("ibv_query_pkey", || {
+            require!(port == PORT, EINVAL, "port {port} does not exist");
+            require!(
+                index == 0,
+                EINVAL,
+                "P_Key index {index} is beyond the table's one entry"
+            );
+            Ok(DEFAULT_PKEY)
+        })
+    }
+
+    /// `ibv_query_rt_values_ex`: the clock of completion timestamps, which count its nanoseconds.
+    pub fn clock(&self) -> Result<Duration> {
+        self.verb("ibv_query_rt_values_ex", || {
+            self.needs(Feature::Timestamps)?;
+            let now = clock_gettime(ClockId::Monotonic);
+            Ok(now.try_into().unwrap_or_default())
+        })
+    }
+
+    /// Refuses what the profile's adapter cannot do.
+    pub fn needs(&self, feature: Feature) -> Result<()> {
+        let profile = self.profile();
+        let (name, lacking) = (&profile.name, feature.name());
+        require!(
+            profile.has(feature),
+            EOPNOTSUPP,
+            "profile {name} lacks the feature {lacking}"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn call<T: DeserializeOwned>(&self, verb: &Verb) -> Attempt<T> {
+        Ok(self.call_for_fds(verb)?.0)
+    }
+
+    pub(crate) fn call_for_fds<T: DeserializeOwned>(
+        &self,
+        verb: &Verb,
+    ) -> Attempt<(T, Vec<OwnedFd>)> {
+        self.0.link.call(verb, &[])
+    }
+
+    #[inline]
+    pub(crate) fn ring(&self, doorbell: Doorbell) {
+        if self.0.page.ring(doorbell) {
+            self.0.link.wake_daemon();
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Completion queues.
+
+mod source;
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use softhca_control::{CreatedCq, Verb};
+use softhca_queue::{CompletionQueue, Cqe};
+use softhca_types::{Handle, ObjectKind, Qpn, require};
+
+pub(crate) use self::source::Source;
+use crate::idle::Idle;
+use crate::link::map;
+use crate::object::is_object;
+use crate::sync::{Mutex, MutexGuard};
+use crate::{CompChannel, Context, Object, Result, sys};
+
+/// What a CQ is made with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CqOptions<'a> {
+    /// The least number of entries.
+    pub cqe: u32,
+    /// Where its events go.
+    pub channel: Option<&'a CompChannel>,
+    /// Below the profile's `num_comp_vectors`.
+    pub comp_vector: u32,
+    /// Loses entries that do not fit, where it would otherwise fail with its QPs.
+    pub ignore_overrun: bool,
+}
+
+/// A completion queue.
+#[derive(Clone)]
+pub struct Cq(Arc<Inner>);
+
+struct Inner {
+    object: Object,
+    state: Arc<Mutex<State>>,
+    idle: Idle,
+    channel: Option<CompChannel>,
+}
+
+/// Its lock is taken after a QP's and before an SRQ's.
+pub(crate) struct State {
+    ring: CompletionQueue,
+    depth: u32,
+    /// The queues that complete here, each with the number of times it was attached.
+    sources: FxHashMap<Handle, (Source, u32)>,
+}
+
+/// Lets the context ask whether a CQ is empty without keeping it alive.
+pub(crate) type Watched = Weak<Mutex<State>>;
+
+is_object!(Cq, 0.object);
+
+impl Context {
+    /// `ibv_create_cq`, without a channel.
+    pub fn create_cq(&self, cqe: u32) -> Result<Cq> {
+        self.create_cq_with(&CqOptions {
+            cqe,
+            ..CqOptions::default()
+        })
+    }
+
+    /// `ibv_create_cq_ex`
+    pub fn create_cq_with(&self, options: &CqOptions<'_>) -> Result<Cq> {
+        self.verb("ibv_create_cq", || {
+            let (CreatedCq { handle, layout }, fds) = self.call_for_fds(&Verb::CreateCq {
+                cqe: options.cqe,
+                channel: options.channel.map(|channel| channel.handle),
+                comp_vector: options.comp_vector,
+                ignore_overrun: options.ignore_overrun,
+            })?;
+            let object = Object::new(self, ObjectKind::Cq, handle);
+            let state = Arc::new(Mutex::new(State {
+                ring: CompletionQueue::new(map(fds)?, layout),
+                depth: layout.ring.depth,
+                sources: FxHashMap::default(),
+            }));
+            object.subscribe(0);
+            if let Some(channel) = options.channel {
+                channel.0.cqs.lock().insert(handle);
+            }
+            if self.profile().scatter_to_cqe {
+                self.0.regions.watch(Arc::downgrade(&state));
+            }
+            Ok(Cq(Arc::new(Inner {
+                object,
+                state,
+                idle: Idle::default(),
+                channel: options.channel.cloned(),
+            })))
+        })
+    }
+}
+
+impl Cq {
+    /// How many entries fit.
+    pub fn depth(&self) -> u32 {
+        self.lock().depth
+    }
+
+    /// `ibv_poll_cq`: fills the start of `completions`, and returns how much of it.
+    #[inline]
+    pub fn poll(&self, completions: &mut [Cqe]) -> Result<usize> {
+        self.poll_each(completions.len(), |index, cqe| completions[index] = *cqe)
+    }
+
+    /// Takes the oldest completion, if there is one.
+    #[inline]
+    pub fn poll_one(&self) -> Result<Option<Cqe>> {
+        let mut found = None;
+        self.poll_each(1, |_, cqe| found = Some(*cqe))?;
+        Ok(found)
+    }
+
+    /// Polls until a completion comes, or gives up with `ETIMEDOUT`.
+    pub fn wait(&self, timeout: Duration) -> Result<Cqe> {
+        let start = Instant::now();
+        loop {
+            let late = start.elapsed() > timeout;
+            if let Some(cqe) = self.poll_one()? {
+                return Ok(cqe);
+            }
+            require!(!late, ETIMEDOUT, "no completion came in {timeout:?}");
+        }
+    }
+
+    /// Gives up to `max` completions to `each`, numbered from 0, and returns how many. The CQ is
+    /// locked meanwhile, so `each` must not call verbs.
+    #[inline]
+    pub fn poll_each(&self, max: usize, mut each: impl FnMut(usize, &Cqe)) -> Result<usize> {
+        let context = &self.context;
+        context.verb("ibv_poll_cq", || {
+            // Read first: only a ring that is empty after the daemon's death stays empty.
+            let gone = context.0.link.is_gone();
+            let state = self.lock();
+            let mut count = 0;
+            while count < max
+                && let Some((cqe, inline)) = state.ring.pop()
+            {
+                context.0.tools.completed();
+                // A queue is unknown only if a forked child made it.
+                let source = state.sources.get(&cqe.queue);
+                if source.is_none_or(|(source, _)| source.retire(&cqe, context)) {
+                    if let Some((inline, _)) = inline.as_ref().zip(source) {
+                        sys::scatter(inline, cqe.byte_len);
+                    }
+                    each(count, &cqe);
+                    count += 1;
+                }
+            }
+            if gone {
+                for cqe in state.flush().take(max - count) {
+                    context.0.tools.completed();
+                    each(count, &cqe);
+                    count += 1;
+                }
+            }
+            drop(state);
+            match count {
+                0 => self.0.idle.found_nothing(&context.0),
+                _ => self.0.idle.found_work(),
+            }
+            Ok(count)
+        })
+    }
+
+    /// `ibv_req_notify_cq`: asks for one event when the next completion arrives.
+    pub fn arm(&self, solicited_only: bool) -> Result<()> {
+        self.context.verb("ibv_req_notify_cq", || {
+            self.lock().ring.arm(solicited_only);
+            Ok(())
+        })
+    }
+
+    /// `ibv_resize_cq`: returns the new depth.
+    pub fn resize(&self, cqe: u32) -> Result<u32> {
+        self.context.verb("ibv_resize_cq", || {
+            let mut state = self.lock();
+            let resize = Verb::ResizeCq {
+                cq: self.handle,
+                cqe,
+            };
+            let (CreatedCq { layout, .. }, fds) = self.context.call_for_fds(&resize)?;
+            state.ring = CompletionQueue::new(map(fds)?, layout);
+            state.depth = layout.ring.depth;
+            Ok(state.depth)
+        })
+    }
+
+    /// `ibv_destroy_cq`
+    pub fn destroy(&self) -> Result<()> {
+        self.0.object.destroy()
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if let Some(channel) = &self.channel {
+            channel.0.cqs.lock().remove(&self.object.handle);
+        }
+    }
+}
+
+impl State {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ring.is_empty()
+    }
+
+    pub(crate) fn attach(&mut self, queue: Handle, source: Source) {
+        self.sources.entry(queue).or_insert((source, 0)).1 += 1;
+    }
+
+    pub(crate) fn detach(&mut self, queue: Handle) {
+        if let Some((_, attached)) = self.sources.get_mut(&queue) {
+            *attached -= 1;
+            if *attached == 0 {
+                self.sources.remove(&queue);
+            }
+        }
+    }
+
+    /// Removes the entries of a QP or SRQ, and those that QP `qp_num` took from an SRQ.
+    pub(crate) fn purge(&self, queue: Handle, qp_num: Option<Qpn>) {
+        self.ring.purge(|cqe| {
+            let unwanted = cqe.queue == queue || cqe.from_srq && Some(cqe.qp_num) == qp_num;
+            if unwanted && let Some((Source::Srq(srq), _)) = self.sources.get(&cqe.queue) {
+                srq.lock().retire(cqe.wqe_index);
+            }
+            unwanted
+        });
+    }
+
+    /// Completes what is outstanding, as the daemon would have had it lived.
+    #[cold]
+    fn flush(&self) -> impl Iterator<Item = Cqe> {
+        let sources = self.sources.iter();
+        sources.flat_map(|(queue, (source, _))| std::iter::from_fn(|| source.flush_one(*queue)))
+    }
+}

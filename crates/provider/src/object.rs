@@ -1,0 +1,121 @@
+//! What all of the daemon's objects have in common.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use softhca_control::Verb;
+use softhca_types::{Handle, ObjectKind};
+
+use crate::sys::process::generation;
+use crate::verb::{Attempt, log_refusal};
+use crate::{Context, Result};
+
+/// The daemon's name for an object, and the context that it belongs to.
+pub struct Object {
+    pub(crate) context: Context,
+    pub(crate) handle: Handle,
+    kind: ObjectKind,
+    generation: u32,
+    destroyed: AtomicBool,
+}
+
+impl Object {
+    pub(crate) fn new(context: &Context, kind: ObjectKind, handle: Handle) -> Self {
+        Self {
+            context: context.clone(),
+            handle,
+            kind,
+            generation: generation(),
+            destroyed: AtomicBool::new(false),
+        }
+    }
+
+    /// What events and completions call the object.
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    /// What it is.
+    pub fn kind(&self) -> ObjectKind {
+        self.kind
+    }
+
+    /// The context that it was made on.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// The destroying verb. It returns when the object's events have been acknowledged.
+    pub(crate) fn destroy(&self) -> Result<()> {
+        self.context.verb(self.destructor(), || self.release())
+    }
+
+    fn release(&self) -> Attempt<()> {
+        let Self { kind, handle, .. } = *self;
+        let link = &self.context.0.link;
+        let result = self.context.call::<()>(&Verb::Destroy { kind, handle });
+        // A program must be able to clean up after the device has failed.
+        if !link.is_gone() && !link.is_closed() {
+            result?;
+        }
+        self.destroyed.store(true, Relaxed);
+        self.context.retire_events(self.destructor(), handle);
+        Ok(())
+    }
+
+    /// Destroys an object that is being dropped. Returns false if it is a parent process's, which
+    /// a child's exit must leave alone.
+    pub(crate) fn dispose(&self) -> bool {
+        let ours = self.generation == generation();
+        if ours
+            && !self.destroyed.swap(true, Relaxed)
+            && let Err(failure) = self.release()
+        {
+            log_refusal(self.destructor(), &failure.into());
+        }
+        ours
+    }
+
+    /// The C function that destroys this kind of object.
+    pub fn destructor(&self) -> &'static str {
+        match self.kind {
+            ObjectKind::Pd => "ibv_dealloc_pd",
+            ObjectKind::Mr => "ibv_dereg_mr",
+            ObjectKind::Mw => "ibv_dealloc_mw",
+            ObjectKind::Dm => "ibv_free_dm",
+            ObjectKind::Ah => "ibv_destroy_ah",
+            ObjectKind::Channel => "ibv_destroy_comp_channel",
+            ObjectKind::Cq => "ibv_destroy_cq",
+            ObjectKind::Srq => "ibv_destroy_srq",
+            ObjectKind::Qp => "ibv_destroy_qp",
+            ObjectKind::Xrcd => "ibv_close_xrcd",
+        }
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        self.dispose();
+    }
+}
+
+/// Lets a verbs object be used as its [`Object`].
+macro_rules! is_object {
+    ($type:ty, $($field:tt).+) => {
+        impl std::ops::Deref for $type {
+            type Target = $crate::Object;
+
+            #[inline]
+            fn deref(&self) -> &$crate::Object {
+                &self.$($field).+
+            }
+        }
+
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{} {}", self.kind(), self.handle)
+            }
+        }
+    };
+}
+
+pub(crate) use is_object;
