@@ -2,6 +2,9 @@
 
 use std::env;
 use std::ops::Deref;
+use std::os::unix::net::UnixStream;
+
+use softhca_control::Connection;
 
 use super::{Outcome, Process, Sandbox, free_port};
 
@@ -33,6 +36,13 @@ impl Fabric {
         self.sandbox.socket.as_deref().unwrap()
     }
 
+    /// A connection in the admin protocol, as the user who runs the tests.
+    pub(crate) fn connect(&self) -> Connection {
+        UnixStream::connect(self.socket()).unwrap().into()
+    }
+}
+
+impl Sandbox {
     /// Runs `program` as a server and then, with `host` added, as its client. They meet on the TCP
     /// port that `{port}` stands for, and both must succeed.
     #[track_caller]

@@ -193,6 +193,14 @@ impl Outcome {
         self
     }
 
+    /// The value on the first line of standard output that reads `NAME: value`.
+    #[track_caller]
+    pub(crate) fn field(&self, name: &str) -> &str {
+        let value = |line| str::trim(line).strip_prefix(name)?.strip_prefix(':');
+        let value = self.stdout.lines().find_map(value);
+        value.unwrap_or_else(|| panic!("no {name}: {self}")).trim()
+    }
+
     #[track_caller]
     pub(crate) fn counters(&self) -> Counters {
         let counters = serde_json::from_value(self.report["counters"].clone());

@@ -72,8 +72,17 @@ pub fn parse(name: &str, text: &str) -> Result<Value> {
         let excused = |word: &Range<usize>| word.contains(&span.start) && span.end <= word.end;
         if !source.bare_words.iter().any(excused) {
             let line = source.line(span.start);
-            return Err(FileError(format!("{name}:{line}: {}", error.message())));
+            let mut message = format!("{name}:{line}: {}", error.message());
+            // Text from a web page or a word processor has spaces and quotes that TOML lacks.
+            let written = text.lines().nth(line - 1).unwrap_or_default();
+            if let Some(odd) = written.chars().find(|c| !c.is_ascii() && *c != '\u{feff}') {
+                message += &format!(" (the line has the character U+{:04X})", u32::from(odd));
+            }
+            return Err(FileError(message));
         }
+    }
+    if root.get_ref().is_empty() {
+        return Err(FileError(format!("{name}: the file sets nothing")));
     }
     Ok(source.place(0, "the file", content))
 }

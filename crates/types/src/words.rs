@@ -89,7 +89,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let likeness = |candidate| strsim::normalized_damerau_levenshtein(&word, &fold(candidate));
     candidates
         .into_iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .min_by(|a, b| likeness(b).total_cmp(&likeness(a)))
 }
 
 /// The choice that `word` names.

@@ -87,6 +87,7 @@ fn a_mistake_is_refused_with_its_line() {
         ),
         ("without = ['ud']", r#"1: without: "multicast" needs "ud""#),
         ("without = 'uc'", "1: without: expected a list"),
+        ("# nothing", " the file sets nothing"),
         ("limits = 3", "1: limits: expected a table"),
         (
             "[limits]\nmax_qp = [1]",
@@ -142,4 +143,10 @@ fn a_mistake_is_refused_with_its_line() {
             "{text}: {error}"
         );
     }
+}
+
+#[test]
+fn an_invisible_character_is_named() {
+    let error = read("extends\u{a0}= 'rxe'").unwrap_err().0;
+    assert!(error.ends_with("has the character U+00A0)"), "{error}");
 }
