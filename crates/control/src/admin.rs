@@ -28,6 +28,13 @@ pub enum Request {
         /// Who asks.
         hello: Hello,
     },
+    /// Answers `null`, with the descriptor of a new event channel for [`cm_call`](crate::cm_call).
+    CmChannel {
+        /// Who asks.
+        hello: Hello,
+    },
+    /// Writes the ports' present states and counters to the sysfs trees. Answers `null`.
+    RefreshSysfs,
     /// Answers [`FabricInfo`].
     Fabric,
     /// Answers a [`RunId`], which processes present in their [`Hello`]. The run lasts until this

@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod admin;
+mod cm;
 mod connection;
 mod endpoint;
 mod faults;
@@ -17,6 +18,7 @@ mod hello;
 mod verbs;
 
 pub use admin::*;
+pub use cm::*;
 pub use connection::*;
 pub use endpoint::*;
 pub use faults::*;

@@ -40,6 +40,7 @@ extern "C" fn ibv_get_device_list(count: Option<&mut u32>) -> Option<NonNull<Obj
     let count = count.unwrap_or(&mut ignored);
     *count = 0;
     or_null(|| {
+        crate::interpose::install();
         let devices = Endpoint::from_env().and_then(|endpoint| endpoint.devices());
         let devices = devices.inspect_err(|refusal| log::warn(format_args!("{refusal}")))?;
         // SAFETY: any size may be asked for. The zeros are the null that ends the list.

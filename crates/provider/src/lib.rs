@@ -63,6 +63,7 @@ pub use softhca_queue::{
 pub use softhca_types::*;
 pub use srq::Srq;
 pub use sys::sync;
+pub use verb::log_refusal;
 pub use window::{BindInfo, Window};
 
 /// What a verb returns.

@@ -34,7 +34,8 @@ impl From<Failure> for Refusal {
 /// What the inside of a verb returns.
 pub(crate) type Attempt<T> = Result<T, Failure>;
 
-pub(crate) fn log_refusal(verb: &str, refusal: &Refusal) {
+/// Says under `SOFTHCA_LOG=info` why the C function called `verb` failed.
+pub fn log_refusal(verb: &str, refusal: &Refusal) {
     let number = refusal.errno.to_string();
     let errno = refusal.errno.name().unwrap_or(&number);
     log::info(format_args!("{verb} failed with {errno}: {refusal}"));

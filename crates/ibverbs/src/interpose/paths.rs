@@ -1,0 +1,246 @@
+//! Leads `/sys/class/infiniband*` and `/dev/infiniband` to the tree that the daemon keeps.
+//!
+//! These functions run in every program under `softhca run`, at any moment: in a signal handler,
+//! after `fork` in a threaded process, or in a thread that is being cancelled. So they take no lock,
+//! allocate nothing and own nothing that must be dropped. For any other path they only compare a
+//! few bytes.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use softhca_types::Errno;
+
+use crate::guard::set_errno;
+
+/// The first also covers `infiniband_verbs` and `infiniband_mad`, which hides the host's devices.
+const PREFIXES: [&[u8]; 2] = [b"/sys/class/infiniband", b"/dev/infiniband"];
+
+/// Room for a redirected path. It lies on the stack, which may be a signal handler's.
+const LONGEST: usize = 1024;
+
+/// The next definition of a function after ours.
+struct Next {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    #[inline]
+    fn get(&self) -> *mut c_void {
+        match self.address.load(Ordering::Relaxed) {
+            found if !found.is_null() => found,
+            _ => self.look_up(),
+        }
+    }
+
+    #[cold]
+    fn look_up(&self) -> *mut c_void {
+        const OLDEST: &CStr = if cfg!(target_arch = "x86_64") {
+            c"GLIBC_2.2.5"
+        } else {
+            c"GLIBC_2.17"
+        };
+        let name = self.name.as_ptr();
+        // SAFETY: every argument is a C string or a handle that the loader defines.
+        let found = unsafe {
+            let mut found = null_mut();
+            // RTLD_NEXT finds nothing if libc was loaded before this library.
+            for handle in [libc::RTLD_NEXT, libc::RTLD_DEFAULT] {
+                let version = |version: &CStr| libc::dlvsym(handle, name, version.as_ptr());
+                let (plain, oldest) = (libc::dlsym(handle, name), version(OLDEST));
+                // Before glibc 2.36, RTLD_NEXT gives a function's oldest version. Since 2.33,
+                // `__xstat` and its kin have only that.
+                let newer = match self.name.to_bytes() {
+                    b"realpath" if plain == oldest => version(c"GLIBC_2.3"),
+                    b"glob" | b"glob64" if plain == oldest => version(c"GLIBC_2.27"),
+                    _ => null_mut(),
+                };
+                let mut candidates = [newer, plain, oldest].into_iter();
+                if let Some(next) = candidates.find(|it| !it.is_null() && !is_ours(*it)) {
+                    found = next;
+                    break;
+                }
+            }
+            libc::dlerror();
+            found
+        };
+        self.address.store(found, Ordering::Relaxed);
+        found
+    }
+}
+
+fn is_ours(function: *const c_void) -> bool {
+    let library = |address| {
+        // SAFETY: `Dl_info` is four pointers, which `dladdr` fills in or leaves null.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(address, &raw mut info);
+            info.dli_fbase
+        }
+    };
+    library(function) == library(is_ours as _)
+}
+
+/// # Safety
+///
+/// `path` is null or a C string.
+#[inline]
+unsafe fn is_redirected(path: *const c_char) -> bool {
+    // SAFETY: no prefix holds a NUL, so the comparison stops at the string's end.
+    let starts_with = |prefix: &[u8]| unsafe {
+        (0..)
+            .zip(prefix)
+            .all(|(i, byte)| *path.cast::<u8>().add(i) == *byte)
+    };
+    !path.is_null() && PREFIXES.into_iter().any(starts_with)
+}
+
+fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: `getenv` returns null or a C string, which is used at once.
+    unsafe {
+        let value = libc::getenv(name.as_ptr());
+        (!value.is_null() && *value != 0).then(|| CStr::from_ptr(value).to_bytes())
+    }
+}
+
+/// Calls `function` with the place of `path` in the tree.
+///
+/// # Safety
+///
+/// `path` is a C string.
+#[cold]
+#[inline(never)]
+unsafe fn in_tree<T>(path: *const c_char, function: impl FnOnce(*const c_char) -> T) -> T {
+    // SAFETY: as the caller promises.
+    let asked = unsafe { CStr::from_ptr(path) }.to_bytes();
+    let root = variable(c"SOFTHCA_SYSFS").filter(|root| root.len() + asked.len() < LONGEST);
+    let Some(root) = root else {
+        return function(path);
+    };
+    if asked
+        .windows(b"/ports/".len())
+        .any(|part| part == b"/ports/")
+    {
+        refresh_ports();
+    }
+    let mut joined = [0; LONGEST];
+    for (slot, byte) in joined.iter_mut().zip(root.iter().chain(asked)) {
+        *slot = *byte;
+    }
+    function(joined.as_ptr().cast())
+}
+
+/// Has the daemon write the ports' states and counters now, so that it need not keep them fresh.
+/// If it does not answer, the files are merely old.
+fn refresh_ports() {
+    use rustix::net::sockopt::{Timeout, set_socket_timeout};
+    use rustix::net::{
+        AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, connect,
+        recv, send, socket_with,
+    };
+    // rustix makes system calls itself, so none of these sets errno or is a cancellation point.
+    let ask = |path: &CStr| {
+        let socket = socket_with(
+            AddressFamily::UNIX,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        for direction in [Timeout::Send, Timeout::Recv] {
+            set_socket_timeout(&socket, direction, Some(std::time::Duration::from_secs(2)))?;
+        }
+        connect(&socket, &SocketAddrUnix::new(path)?)?;
+        send(
+            &socket,
+            b"{\"request\":\"refresh_sysfs\"}\n",
+            SendFlags::NOSIGNAL,
+        )?;
+        recv(&socket, &mut [0; 64], RecvFlags::empty()).map(drop)
+    };
+    if let Some(path) = variable(c"SOFTHCA_SOCKET") {
+        // SAFETY: the bytes come from a C string.
+        let _ = ask(unsafe { CStr::from_ptr(path.as_ptr().cast()) });
+    }
+}
+
+/// Each line is `name(arguments before; the path; arguments after) -> result = its value on failure`.
+/// The optional last argument of `open` is passed in a register like any other.
+macro_rules! hooks {
+    ($($($name:ident),+: $signature:tt -> $result:ty = $failed:expr;)+) => {
+        $($(hooks!(@one $name $signature $result, $failed);)+)+
+
+        /// Looks every function up while the process is still simple: `dlsym` locks and allocates.
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static LOOK_UP: extern "C" fn() = {
+            extern "C" fn look_up() {
+                $($($name::NEXT.get();)+)+
+            }
+            look_up
+        };
+    };
+    (@one $name:ident ($($before:ident: $before_type:ty),*; path; $($after:ident: $after_type:ty),*) $result:ty, $failed:expr) => {
+        mod $name {
+            use super::*;
+
+            pub(super) static NEXT: Next = Next {
+                name: match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                    Ok(name) => name,
+                    Err(_) => unreachable!(),
+                },
+                address: AtomicPtr::new(null_mut()),
+            };
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $name(
+                $($before: $before_type,)* path: *const c_char, $($after: $after_type),*
+            ) -> $result {
+                type Function =
+                    unsafe extern "C-unwind" fn($($before_type,)* *const c_char, $($after_type),*) -> $result;
+                // SAFETY: the next definition has this type, and gets the caller's arguments.
+                unsafe {
+                    let Some(next) = std::mem::transmute::<*mut c_void, Option<Function>>(NEXT.get()) else {
+                        set_errno(Errno::ENOSYS);
+                        return $failed;
+                    };
+                    match is_redirected(path) {
+                        true => in_tree(path, |path| next($($before,)* path, $($after),*)),
+                        false => next($($before,)* path, $($after),*),
+                    }
+                }
+            }
+        }
+    };
+}
+
+type Pointer = *const c_void;
+
+hooks! {
+    open, open64: (; path; flags: c_int, mode: c_uint) -> c_int = -1;
+    __open_2, __open64_2: (; path; flags: c_int) -> c_int = -1;
+    openat, openat64: (at: c_int; path; flags: c_int, mode: c_uint) -> c_int = -1;
+    __openat_2, __openat64_2: (at: c_int; path; flags: c_int) -> c_int = -1;
+    fopen, fopen64: (; path; mode: Pointer) -> Pointer = null();
+
+    opendir, canonicalize_file_name: (; path;) -> Pointer = null();
+    scandir, scandir64: (; path; list: Pointer, filter: Pointer, order: Pointer) -> c_int = -1;
+    glob, glob64: (; path; flags: c_int, on_error: Pointer, found: Pointer) -> c_int = libc::GLOB_ABORTED;
+    chdir: (; path;) -> c_int = -1;
+
+    stat, stat64, lstat, lstat64: (; path; status: Pointer) -> c_int = -1;
+    fstatat, fstatat64: (at: c_int; path; status: Pointer, flags: c_int) -> c_int = -1;
+    statx: (at: c_int; path; flags: c_int, mask: c_uint, status: Pointer) -> c_int = -1;
+    __xstat, __xstat64, __lxstat, __lxstat64: (version: c_int; path; status: Pointer) -> c_int = -1;
+    __fxstatat, __fxstatat64: (version: c_int, at: c_int; path; status: Pointer, flags: c_int) -> c_int = -1;
+    access, eaccess, euidaccess: (; path; mode: c_int) -> c_int = -1;
+    faccessat: (at: c_int; path; mode: c_int, flags: c_int) -> c_int = -1;
+    getxattr, lgetxattr: (; path; name: Pointer, value: Pointer, size: usize) -> isize = -1;
+    listxattr, llistxattr: (; path; list: Pointer, size: usize) -> isize = -1;
+
+    readlink: (; path; target: Pointer, size: usize) -> isize = -1;
+    __readlink_chk: (; path; target: Pointer, size: usize, room: usize) -> isize = -1;
+    readlinkat: (at: c_int; path; target: Pointer, size: usize) -> isize = -1;
+    realpath: (; path; resolved: Pointer) -> Pointer = null();
+    __realpath_chk: (; path; resolved: Pointer, room: usize) -> Pointer = null();
+}

@@ -1,0 +1,186 @@
+//! `/dev/infiniband/rdma_cm`, for the stock librdmacm.
+//!
+//! librdmacm opens that device, checks it with `fstat`, and `write`s commands to it. Its imports of
+//! those functions are replaced by the ones here; no other code's are. The commands hold pointers,
+//! so they are decoded in this process, and then go to the daemon as calls.
+
+mod command;
+mod response;
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::{fs, slice};
+
+use softhca_control::{CallError, Request, cm_call, is_cm_channel};
+use softhca_provider::{Endpoint, log_refusal};
+use softhca_types::cm::{Answer, Call};
+use softhca_types::{Errno, Refusal, refusal};
+
+use crate::guard::guard;
+use crate::interpose::Import;
+
+const DEVICE: &CStr = c"/dev/infiniband/rdma_cm";
+
+pub(crate) const IMPORTS: &[Import] = &[
+    Import::new(c"open", open as _),
+    Import::new(c"open64", open as _),
+    Import::new(c"fstat", fstat as _),
+    Import::new(c"fstat64", fstat as _),
+    Import::new(c"__fxstat", versioned_fstat as _),
+    Import::new(c"__fxstat64", versioned_fstat as _),
+    Import::new(c"write", write as _),
+];
+
+// A thread may be cancelled in these, which unwinds it.
+unsafe extern "C-unwind" {
+    #[link_name = "recv"]
+    fn cancellable_recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize;
+    #[link_name = "write"]
+    fn cancellable_write(fd: c_int, buffer: *const c_void, len: usize) -> isize;
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+}
+
+/// Runs Rust code that owns things, which cancellation must not unwind.
+fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    let mut state = 0;
+    // SAFETY: both calls only swap this thread's state.
+    unsafe {
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state);
+        let result = body();
+        pthread_setcancelstate(state, &raw mut state);
+        result
+    }
+}
+
+/// # Safety
+///
+/// `fd` stays open while the result is used.
+unsafe fn channel<'a>(fd: c_int) -> Option<BorrowedFd<'a>> {
+    // SAFETY: as the caller promises.
+    (fd >= 0)
+        .then(|| unsafe { BorrowedFd::borrow_raw(fd) })
+        .filter(|fd| is_cm_channel(*fd))
+}
+
+unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: these are librdmacm's arguments for `open`.
+    without_cancellation(|| unsafe {
+        match CStr::from_ptr(path) == DEVICE {
+            true => guard(
+                |_| -1,
+                || {
+                    open_channel()
+                        .inspect_err(|refusal| log_refusal("rdma_create_event_channel", refusal))
+                },
+            ),
+            false => libc::open(path, flags, mode),
+        }
+    })
+}
+
+fn open_channel() -> Result<c_int, Refusal> {
+    let endpoint = Endpoint::from_env()?;
+    let request = Request::CmChannel {
+        hello: endpoint.hello(None),
+    };
+    let ((), mut fds) = endpoint.connect()?.call_with(&request, &[])?;
+    let channel = fds
+        .pop()
+        .ok_or_else(|| refusal!(EPROTO, "the daemon sent no event channel"))?;
+    Ok(channel.into_raw_fd())
+}
+
+unsafe extern "C" fn fstat(fd: c_int, status: *mut libc::stat) -> c_int {
+    // SAFETY: these are librdmacm's arguments for `fstat`.
+    unsafe {
+        let result = libc::fstat(fd, status);
+        if result == 0 && channel(fd).is_some() {
+            (*status).st_mode = libc::S_IFCHR | 0o666;
+            (*status).st_rdev = without_cancellation(kernel_device_number).unwrap_or_default();
+        }
+        result
+    }
+}
+
+unsafe extern "C" fn versioned_fstat(_: c_int, fd: c_int, status: *mut libc::stat) -> c_int {
+    // SAFETY: 64-bit Linux has one version of the structure.
+    unsafe { fstat(fd, status) }
+}
+
+/// Where the kernel has such a device, librdmacm learns its number by netlink and insists on it.
+fn kernel_device_number() -> Option<libc::dev_t> {
+    let text = fs::read_to_string("/sys/class/misc/rdma_cm/dev").ok()?;
+    let (major, minor) = text.trim().split_once(':')?;
+    Some(libc::makedev(major.parse().ok()?, minor.parse().ok()?))
+}
+
+enum Outcome {
+    Done,
+    NoEventYet,
+    Failed,
+}
+
+unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
+    // SAFETY: these are librdmacm's arguments for `write`, and this frame owns nothing.
+    unsafe {
+        let Some(channel) = channel(fd) else {
+            return cancellable_write(fd, buffer, len);
+        };
+        let bytes = slice::from_raw_parts(buffer.cast(), len);
+        loop {
+            match without_cancellation(|| guard(|_| Outcome::Failed, || execute(channel, bytes))) {
+                Outcome::Done => return len.cast_signed(),
+                Outcome::Failed => return -1,
+                // This waits as the kernel's device does: it heeds O_NONBLOCK and SA_RESTART.
+                Outcome::NoEventYet => {
+                    if cancellable_recv(fd, [0u8].as_mut_ptr().cast(), 1, libc::MSG_PEEK) < 0 {
+                        return -1;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// The pointers and descriptors in the command are valid.
+unsafe fn execute(fd: BorrowedFd<'_>, bytes: &[u8]) -> Result<Outcome, Refusal> {
+    // SAFETY: as the caller promises.
+    let read = |address, len| unsafe { slice::from_raw_parts(address as *const u8, len) }.to_vec();
+    let command = command::decode(bytes, read)?;
+    let migrate_from = command.migrate_from.map(|fd| {
+        // SAFETY: as the caller promises.
+        unsafe { channel(fd) }.ok_or_else(|| refusal!(EINVAL, "{fd} is not an event channel"))
+    });
+    let answer = match cm_call(fd, &command.call, migrate_from.transpose()?) {
+        Ok(answer) => answer,
+        Err(CallError::Refused(Refusal {
+            errno: Errno::EAGAIN,
+            ..
+        })) if command.call == Call::GetCmEvent => {
+            return Ok(Outcome::NoEventYet);
+        }
+        // With the daemon gone so are its ids, and the program must be able to free its own.
+        Err(CallError::Lost(_))
+            if matches!(
+                command.call,
+                Call::DestroyId { .. } | Call::LeaveMulticast { .. }
+            ) =>
+        {
+            Answer::EventsReported(0)
+        }
+        Err(error) => {
+            let refusal = error.into();
+            log_refusal(&format!("rdma_{}", command.call.name()), &refusal);
+            return Err(refusal);
+        }
+    };
+    if let Some((address, room)) = command.response {
+        let bytes = response::encode(&answer);
+        // SAFETY: as the caller promises.
+        unsafe { (address as *mut u8).copy_from(bytes.as_ptr(), bytes.len().min(room)) };
+    }
+    Ok(Outcome::Done)
+}
