@@ -1,8 +1,8 @@
 //! Requests about faults, ports and captures.
 
 use serde::{Deserialize, Serialize};
-use softhca_fault::Rule;
-use softhca_types::RunId;
+use softhca_fault::{CallSite, Rule, Verb};
+use softhca_types::{Qpn, RunId};
 
 /// A rule to put in force.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,4 +47,19 @@ pub struct PortChange {
     /// Whether the GIDs move to other indexes.
     #[serde(default)]
     pub renumber_gids: bool,
+}
+
+/// A call that a provider is about to make, and that a rule may want to fail.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    /// Which.
+    pub verb: Verb,
+    /// The QP that it is on.
+    pub qp: Option<Qpn>,
+    /// The length of the region that it registers.
+    pub length: Option<u64>,
+    /// The bytes that the process would then have locked. With this, only `memlock` is asked.
+    pub locked: Option<u64>,
+    /// From where, if a rule records that.
+    pub site: Option<CallSite>,
 }

@@ -101,6 +101,9 @@ pub enum Verb {
     DetachMcast { qp: Handle, gid: Gid, lid: Lid },
     /// Destroys an object that nothing uses. It answers when no copy touches the object any more.
     Destroy { kind: ObjectKind, handle: Handle },
+    /// Asks whether a call may go ahead. A fault is the refusal. Otherwise it answers whether the
+    /// call's QP need not ask again until the rules change.
+    Ask(crate::Call),
     /// Says that the provider itself refused a verb, so that `run` can tell why a command failed.
     Refused { verb: String, refusal: Refusal },
     /// Ends this process's use of the context, and answers when its objects are gone. The

@@ -119,12 +119,17 @@ impl fmt::Display for Verb {
 #[serde(transparent)]
 pub struct VerbSet(pub u64);
 
+const _: () = assert!(Verb::ALL.len() <= 62, "the top two bits are not verbs");
+
 impl VerbSet {
     /// `verb=any`. How often a program polls depends on timing, so `poll_cq` must be named.
     const ANY: Self = Self(((1 << Verb::ALL.len()) - 1) & !Self::of(Verb::PollCq).0);
 
     /// Not a verb: it asks to be told whenever memory is locked.
     pub const LOCKING: Self = Self(1 << 63);
+
+    /// Nor is this: it asks for the site of each call.
+    pub const SITES: Self = Self(1 << 62);
 
     /// The set of one verb.
     pub const fn of(verb: Verb) -> Self {

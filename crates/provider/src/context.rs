@@ -37,7 +37,7 @@ pub(crate) struct Shared {
 impl Context {
     pub(crate) fn open(device: &Device) -> Result<Self> {
         let (link, opened, page) = Link::open(device)?;
-        Ok(Self(Arc::new(Shared {
+        let context = Self(Arc::new(Shared {
             link,
             page: ContextPage::new(page),
             tools: Tools::detect(),
@@ -45,7 +45,9 @@ impl Context {
             regions: Regions::default(),
             told: Mutex::default(),
             device: opened.device,
-        })))
+        }));
+        context.ask_rules("ibv_open_device", Default::default())?;
+        Ok(context)
     }
 
     /// `ibv_close_device`: ends this process's use of the device now, whatever objects remain.

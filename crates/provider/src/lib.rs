@@ -34,6 +34,7 @@ mod cq;
 mod domain;
 mod endpoint;
 mod events;
+mod faults;
 mod idle;
 mod link;
 pub mod log;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use softhca_control::Verb;
 use softhca_types::{Handle, ObjectKind};
 
+use crate::faults::Locked;
 use crate::sys::process::generation;
 use crate::verb::{Attempt, log_refusal};
 use crate::{Context, Result};
@@ -13,6 +14,7 @@ use crate::{Context, Result};
 pub struct Object {
     pub(crate) context: Context,
     pub(crate) handle: Handle,
+    pub(crate) locked: Locked,
     kind: ObjectKind,
     generation: u32,
     destroyed: AtomicBool,
@@ -23,6 +25,7 @@ impl Object {
         Self {
             context: context.clone(),
             handle,
+            locked: Locked::default(),
             kind,
             generation: generation(),
             destroyed: AtomicBool::new(false),
@@ -58,6 +61,7 @@ impl Object {
             result?;
         }
         self.destroyed.store(true, Relaxed);
+        self.locked.set(0);
         self.context.retire_events(self.destructor(), handle);
         Ok(())
     }

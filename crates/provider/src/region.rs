@@ -13,6 +13,7 @@ use softhca_queue::{Remote, Sge};
 use softhca_types::{Access, Feature, Key, ObjectKind, refusal, require};
 
 use crate::cq::Watched;
+use crate::faults::About;
 use crate::object::is_object;
 use crate::sync::Mutex;
 use crate::sys::mappings::{inspect, populate};
@@ -141,7 +142,11 @@ impl Pd {
     /// `ibv_reg_mr`, of a [`Buffer`] or any other [`Span`].
     pub fn register(&self, span: impl Into<Span>, access: Access) -> Result<Region> {
         let span = span.into();
-        self.context.verb("ibv_reg_mr", || {
+        let about = About {
+            qp: None,
+            length: Some(span.length),
+        };
+        self.context.verb_about("ibv_reg_mr", about, || {
             let (memory, file) = span.describe(access)?;
             self.new_region(memory, file, access, Contents::Process(span))
         })
@@ -194,9 +199,11 @@ impl Pd {
             access,
             contents,
         };
+        let object = Object::new(&self.context, ObjectKind::Mr, handle);
+        object.lock_memory(softhca_fault::Verb::RegMr, state.pinned())?;
         state.announce(key);
         Ok(Region(Arc::new(Inner {
-            object: Object::new(&self.context, ObjectKind::Mr, handle),
+            object,
             key,
             state: Mutex::new(state),
         })))
@@ -289,8 +296,11 @@ impl Region {
                 memory,
                 access,
             };
-            self.context
-                .call_with_file::<()>(&reregister, file.flatten())?;
+            self.lock_memory(softhca_fault::Verb::ReregMr, new.pinned())?;
+            let changed = self
+                .context
+                .call_with_file::<()>(&reregister, file.flatten());
+            changed.inspect_err(|_| self.locked.set(state.pinned()))?;
             state.withdraw(self.key());
             new.announce(self.key());
             *state = new;
@@ -315,6 +325,17 @@ impl State {
     fn iova(&self) -> u64 {
         match &self.contents {
             Contents::Process(span) if !self.access.contains(Access::ZERO_BASED) => span.iova,
+            _ => 0,
+        }
+    }
+
+    /// The bytes of the pages that Linux would pin.
+    fn pinned(&self) -> u64 {
+        let page = rustix::param::page_size() as u64;
+        match &self.contents {
+            Contents::Process(span) if !self.access.contains(Access::ON_DEMAND) => {
+                (span.addr % page + span.length).next_multiple_of(page)
+            }
             _ => 0,
         }
     }

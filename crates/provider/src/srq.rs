@@ -60,6 +60,10 @@ impl Pd {
                 }),
             })?;
             let object = Object::new(&self.context, ObjectKind::Srq, created.handle);
+            object.lock_memory(
+                softhca_fault::Verb::CreateSrq,
+                created.layout.bytes() as u64,
+            )?;
             let queue = SharedQueue {
                 ring: created.layout.view(map(fds)?),
                 unseen: 0,

@@ -6,6 +6,7 @@ use rustc_hash::FxBuildHasher;
 use softhca_control::Verb;
 use softhca_types::Refusal;
 
+use crate::faults::About;
 use crate::{Context, Result, log};
 
 /// How many different refusals of its own a context tells the daemon of.
@@ -49,7 +50,19 @@ impl Context {
         name: &'static str,
         body: impl FnOnce() -> Attempt<T>,
     ) -> Result<T> {
-        body().map_err(|failure| self.failed(name, failure))
+        self.verb_about(name, About::default(), body)
+    }
+
+    /// Like [`Self::verb`], for one that fault rules can select more narrowly.
+    #[inline]
+    pub(crate) fn verb_about<T>(
+        &self,
+        name: &'static str,
+        about: About<'_>,
+        body: impl FnOnce() -> Attempt<T>,
+    ) -> Result<T> {
+        let outcome = self.ask_rules(name, about).and_then(|()| body());
+        outcome.map_err(|failure| self.failed(name, failure))
     }
 
     /// Reports what a layer above finds wrong with a verb's arguments, as any other refusal.

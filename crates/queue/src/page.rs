@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::memory::{AtomicU64, LINE, SharedMemory};
+use crate::memory::{LINE, SharedMemory};
 use crate::wake::{Doorbell, Doorbells};
 
 const SUMMARY: usize = 0;
@@ -10,8 +10,8 @@ const ASLEEP: usize = LINE;
 const DAEMON_CPU: usize = LINE + 1;
 const RULE_GENERATION: usize = 2 * LINE;
 const STRICT: usize = 2 * LINE + 1;
-const HITS: usize = 3 * LINE;
-const BITS: usize = HITS + ContextPage::HIT_COUNTERS;
+const WATCHED_VERBS: usize = 2 * LINE + 2;
+const BITS: usize = 3 * LINE;
 
 /// Doorbells, the daemon's sleep flag, and settings that must reach a provider that only spins.
 ///
@@ -24,8 +24,6 @@ pub struct ContextPage(SharedMemory);
 impl ContextPage {
     /// The most QPs that one context can have.
     pub const DOORBELLS: usize = 1 << 18;
-    /// The length of [`Self::hit_counters`].
-    pub const HIT_COUNTERS: usize = 1024;
     /// The size of the memory. Only the parts in use are ever touched.
     pub const BYTES: usize = (BITS + Self::DOORBELLS / 64) * 8;
 
@@ -96,9 +94,16 @@ impl ContextPage {
         self.0.words()[RULE_GENERATION].load(Acquire)
     }
 
-    /// Makes the provider fetch its rules before its next verb.
-    pub fn set_rule_generation(&self, generation: u64) {
+    /// The verbs about which the provider must ask the daemon's fault rules, a bit for each.
+    #[inline]
+    pub fn watched_verbs(&self) -> u64 {
+        self.0.words()[WATCHED_VERBS].load(Acquire)
+    }
+
+    /// Tells the provider of a change in the fault rules, in time for its next verb.
+    pub fn set_rules(&self, generation: u64, watched_verbs: u64) {
         self.0.words()[RULE_GENERATION].store(generation, Release);
+        self.0.words()[WATCHED_VERBS].store(watched_verbs, Release);
     }
 
     /// Whether the checker watches this context.
@@ -110,10 +115,5 @@ impl ContextPage {
     /// Turns the provider's part of the checker on or off.
     pub fn set_strict(&self, strict: bool) {
         self.0.words()[STRICT].store(strict.into(), Relaxed);
-    }
-
-    /// Where the provider counts for the fault rules that it applies.
-    pub fn hit_counters(&self) -> &[AtomicU64] {
-        &self.0.words()[HITS..BITS]
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::census::Census;
 use crate::dice::Dice;
 use crate::trigger::Window;
-use crate::{Facts, Layer, Party, Rule, RuleId, RuleStatus, Scope, Time, VerbSet};
+use crate::{Action, Facts, Layer, Party, Rule, RuleId, RuleStatus, Scope, Time, VerbSet};
 
 #[derive(Debug)]
 pub(super) struct Entry {
@@ -85,8 +85,9 @@ impl Entry {
     }
 
     pub(super) fn watched_verbs(&self) -> Option<VerbSet> {
-        match self.rule.action.layer() {
-            Layer::Memory => Some(VerbSet::LOCKING),
+        match self.rule.action {
+            Action::Memlock(_) => Some(VerbSet::LOCKING),
+            Action::MarkCalls => Some(self.rule.traffic.verbs?.union(VerbSet::SITES)),
             _ => self.rule.traffic.verbs,
         }
     }

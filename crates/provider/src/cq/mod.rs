@@ -73,6 +73,7 @@ impl Context {
                 ignore_overrun: options.ignore_overrun,
             })?;
             let object = Object::new(self, ObjectKind::Cq, handle);
+            object.lock_memory(softhca_fault::Verb::CreateCq, layout.bytes() as u64)?;
             let state = Arc::new(Mutex::new(State {
                 ring: CompletionQueue::new(map(fds)?, layout),
                 depth: layout.ring.depth,
@@ -186,6 +187,7 @@ impl Cq {
             let (CreatedCq { layout, .. }, fds) = self.context.call_for_fds(&resize)?;
             state.ring = CompletionQueue::new(map(fds)?, layout);
             state.depth = layout.ring.depth;
+            self.locked.set(layout.bytes() as u64);
             Ok(state.depth)
         })
     }

@@ -15,6 +15,7 @@ use softhca_types::{
 pub use self::connect::Path;
 pub use self::post::{SendBatch, signaled};
 use crate::cq::Source;
+use crate::faults::{About, Exemption};
 use crate::link::map;
 use crate::object::is_object;
 use crate::sync::Mutex;
@@ -65,6 +66,7 @@ struct Inner {
     qp_type: QpType,
     caps: QpCaps,
     queues: Option<Queues>,
+    exemption: Exemption,
     _xrcd: Option<Xrcd>,
 }
 
@@ -121,6 +123,8 @@ impl Pd {
                 sq_sig_all: options.sq_sig_all,
             }))?;
             let mut qp = Inner::new(context, qp_type, &created, None);
+            qp.object
+                .lock_memory(softhca_fault::Verb::CreateQp, created.layout.bytes() as u64)?;
             let memory = QpMemory::new(map(fds)?, &created.layout);
 
             let mut cqs: Vec<Cq> = [send_cq].into_iter().chain(recv_cq).cloned().collect();
@@ -195,6 +199,16 @@ impl Xrcd {
 }
 
 impl Qp {
+    /// Carries out a verb on this QP.
+    #[inline]
+    fn verb<T>(&self, name: &'static str, body: impl FnOnce() -> Attempt<T>) -> Result<T> {
+        let about = About {
+            qp: Some((self.0.qp_num, &self.0.exemption)),
+            length: None,
+        };
+        self.context.verb_about(name, about, body)
+    }
+
     /// Its number.
     pub fn qp_num(&self) -> Qpn {
         self.0.qp_num
@@ -212,7 +226,7 @@ impl Qp {
 
     /// `ibv_modify_qp`
     pub fn modify(&self, attr: &QpAttr, mask: QpAttrMask) -> Result<()> {
-        self.context.verb("ibv_modify_qp", || {
+        self.verb("ibv_modify_qp", || {
             let modify = Verb::ModifyQp {
                 qp: self.handle,
                 attr: Box::new(*attr),
@@ -257,8 +271,7 @@ impl Qp {
     /// `ibv_query_qp`
     pub fn query(&self) -> Result<QpAttr> {
         let query = Verb::QueryQp { qp: self.handle };
-        self.context
-            .verb("ibv_query_qp", || self.context.call(&query))
+        self.verb("ibv_query_qp", || self.context.call(&query))
     }
 
     /// `ibv_query_qp_data_in_order`: whether whoever sees a byte that this operation brought also
@@ -283,8 +296,7 @@ impl Qp {
             gid,
             lid,
         };
-        self.context
-            .verb("ibv_attach_mcast", || self.context.call(&attach))
+        self.verb("ibv_attach_mcast", || self.context.call(&attach))
     }
 
     /// `ibv_detach_mcast`
@@ -294,7 +306,7 @@ impl Qp {
             gid,
             lid,
         };
-        self.context.verb("ibv_detach_mcast", || {
+        self.verb("ibv_detach_mcast", || {
             let result = self.context.call(&detach);
             // This is part of cleaning up, which must work after the device has failed.
             if self.context.0.link.is_gone() {
@@ -323,6 +335,7 @@ impl Inner {
             qp_type,
             caps: created.layout.caps,
             queues: None,
+            exemption: Exemption::default(),
             _xrcd: xrcd,
         }
     }

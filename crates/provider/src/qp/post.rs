@@ -47,7 +47,7 @@ impl Qp {
         verb: &'static str,
         fill: impl FnOnce(&mut SendBatch<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.context.verb(verb, || {
+        self.verb(verb, || {
             let mut batch = self.start_batch();
             let result = fill(&mut batch);
             batch.publish();
@@ -96,7 +96,7 @@ impl Qp {
         &self,
         requests: impl IntoIterator<Item = (u64, &'a [Sge])>,
     ) -> Result<()> {
-        self.context.verb("ibv_post_recv", || {
+        self.verb("ibv_post_recv", || {
             let (qp_num, qp_type) = (self.qp_num(), self.qp_type());
             let queues = self
                 .0
@@ -269,15 +269,13 @@ impl SendBatch<'_> {
     /// `ibv_wr_complete`: posts all requests, or none if one was refused.
     #[inline]
     pub fn complete(mut self) -> Result<()> {
-        self.qp
-            .context
-            .verb("ibv_post_send", || match self.refused.take() {
-                Some(refusal) => Err(refusal.into()),
-                None => {
-                    self.publish();
-                    Ok(())
-                }
-            })
+        self.qp.verb("ibv_post_send", || match self.refused.take() {
+            Some(refusal) => Err(refusal.into()),
+            None => {
+                self.publish();
+                Ok(())
+            }
+        })
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 
 pub(crate) mod mappings;
 pub(crate) mod process;
+pub(crate) mod stack;
 pub mod sync;
 pub(crate) mod tools;
 

@@ -1,0 +1,110 @@
+//! Faults on verbs. The daemon decides them all, so that rules count across processes and a new
+//! one is in force at once. The context page only says which verbs are worth asking about.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use softhca_control::{Call, Verb as Request};
+use softhca_fault::{Verb, VerbSet};
+use softhca_types::Qpn;
+
+use crate::sys::stack::call_site;
+use crate::verb::Attempt;
+use crate::{Context, Object};
+
+/// The bytes that Linux would count against this process's `RLIMIT_MEMLOCK`.
+static LOCKED: AtomicU64 = AtomicU64::new(0);
+
+/// What a call is about, as far as rules can select it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct About<'a> {
+    pub(crate) qp: Option<(Qpn, &'a Exemption)>,
+    pub(crate) length: Option<u64>,
+}
+
+/// The rule generation in which no rule selects a QP, so that rules on others do not slow it.
+#[derive(Default)]
+pub(crate) struct Exemption(AtomicU64);
+
+impl Context {
+    /// Fails if a rule says that this call must.
+    #[inline]
+    pub(crate) fn ask_rules(&self, function: &'static str, about: About<'_>) -> Attempt<()> {
+        let watched = VerbSet(self.0.page.watched_verbs());
+        if watched == VerbSet::default() {
+            return Ok(());
+        }
+        match Verb::from_function(function) {
+            Some(verb) if watched.contains(verb) => self.ask_daemon(verb, watched, about),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn ask_daemon(&self, verb: Verb, watched: VerbSet, about: About<'_>) -> Attempt<()> {
+        let generation = self.0.page.rule_generation();
+        let (qp, exemption) = about.qp.unzip();
+        if exemption.is_some_and(|exemption| exemption.0.load(Relaxed) == generation) {
+            return Ok(());
+        }
+        let site = watched.overlaps(VerbSet::SITES).then(call_site);
+        let exempt = self.ask(Call {
+            verb,
+            qp,
+            length: about.length,
+            locked: None,
+            site,
+        })?;
+        if let Some(exemption) = exemption.filter(|_| exempt) {
+            exemption.0.store(generation, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The rules die with the daemon, and polling and cleaning up must go on.
+    fn ask(&self, call: Call) -> Attempt<bool> {
+        let link = &self.0.link;
+        self.call(&Request::Ask(call))
+            .or_else(|failure| match link.is_gone() || link.is_closed() {
+                true => Ok(true),
+                false => Err(failure),
+            })
+    }
+}
+
+/// An object's share of the process's locked memory.
+#[derive(Default)]
+pub(crate) struct Locked(AtomicU64);
+
+impl Locked {
+    pub(crate) fn set(&self, bytes: u64) {
+        LOCKED.fetch_add(bytes.wrapping_sub(self.0.swap(bytes, Relaxed)), Relaxed);
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+impl Object {
+    /// Counts `bytes` as locked by this object, unless that would exceed a `memlock` budget.
+    pub(crate) fn lock_memory(&self, verb: Verb, bytes: u64) -> Attempt<()> {
+        let bytes = bytes.next_multiple_of(rustix::param::page_size() as u64);
+        if VerbSet(self.context.0.page.watched_verbs()).overlaps(VerbSet::LOCKING) {
+            let others = LOCKED
+                .load(Relaxed)
+                .saturating_sub(self.locked.0.load(Relaxed));
+            let locked = Some(others + bytes);
+            self.context.ask(Call {
+                verb,
+                qp: None,
+                length: None,
+                locked,
+                site: None,
+            })?;
+        }
+        self.locked.set(bytes);
+        Ok(())
+    }
+}
