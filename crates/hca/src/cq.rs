@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use softhca_queue::{CqProducer, Cqe, InlineData};
-use softhca_types::{Cause, Handle};
+use softhca_types::{Cause, Handle, Qpn};
 
 use crate::event::Event;
+use crate::faults::Hold;
 use crate::objects::Owner;
 
 #[derive(Debug)]
@@ -36,8 +37,20 @@ impl Cq {
     }
 }
 
+/// A completion that a fault may keep from its CQ.
+#[derive(Debug)]
+pub(crate) struct Held {
+    /// Without one, it waits only for those before it.
+    pub(crate) hold: Option<Hold>,
+    pub(crate) cqe: Cqe,
+    pub(crate) inline: Option<InlineData>,
+    pub(crate) solicited: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Cqs {
+    /// Each entry has a slot of a work queue that only polling frees, which bounds them.
+    held: FxHashMap<Handle, VecDeque<Held>>,
     pub(crate) table: FxHashMap<Handle, Cq>,
     /// CQs with a channel and entries that their arming has not been checked against.
     unannounced: Vec<Handle>,
@@ -69,6 +82,34 @@ impl Cqs {
                 self.fail(handle, cause);
             }
             _ => {}
+        }
+    }
+
+    pub(crate) fn push_or_hold(&mut self, handle: Handle, entry: Held) {
+        match entry.hold.is_some() || self.held.contains_key(&handle) {
+            true => self.held.entry(handle).or_default().push_back(entry),
+            false => self.push(handle, &entry.cqe, entry.inline.as_ref(), entry.solicited),
+        }
+    }
+
+    pub(crate) fn release(&mut self, hold: Hold) {
+        self.review_held(|entry| {
+            entry.hold.take_if(|own| *own == hold);
+            true
+        });
+    }
+
+    /// Drops what is held for a QP that is reset or destroyed, as its provider does in the ring.
+    pub(crate) fn forget_held(&mut self, qpn: Qpn) {
+        self.review_held(|entry| entry.cqe.qp_num != qpn);
+    }
+
+    fn review_held(&mut self, mut keep: impl FnMut(&mut Held) -> bool) {
+        for (handle, mut entries) in std::mem::take(&mut self.held) {
+            entries.retain_mut(&mut keep);
+            entries
+                .into_iter()
+                .for_each(|entry| self.push_or_hold(handle, entry));
         }
     }
 

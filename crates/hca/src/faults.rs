@@ -1,5 +1,6 @@
 //! The one way in which faults enter the engines. Faults on packets belong to the link.
 
+use softhca_queue::Cqe;
 use softhca_types::{WcStatus, WrOpcode};
 use softhca_wire::{Packet, Syndrome};
 
@@ -37,6 +38,10 @@ pub struct ForcedStatus {
     pub applied: Applied,
 }
 
+/// Names whoever holds completions back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hold(pub u64);
+
 /// Asked at the points where a fault can strike. A device without one pays a branch for each.
 pub trait Faults {
     /// Asked once for each send request when it is fetched, and for each receive when a message
@@ -58,4 +63,10 @@ pub trait Faults {
         relative_psn: u64,
         round: u32,
     ) -> Option<Syndrome>;
+
+    /// Asked for each completion. With a hold, it and the later ones of its CQ wait for
+    /// [`Device::release_completions`](crate::Device::release_completions).
+    fn completion(&mut self, _now: Instant, _qp: &QpInfo, _cqe: &Cqe) -> Option<Hold> {
+        None
+    }
 }

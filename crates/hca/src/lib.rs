@@ -40,7 +40,7 @@ pub use device::{
 };
 pub use dma::{AtomicOp, Dma, Drain, Piece, Progress, Space, Transfer, TransferId, TransferKind};
 pub use event::{Event, Incident, QpInfo, Subject};
-pub use faults::{Applied, Faults, ForcedStatus, WorkRequest};
+pub use faults::{Applied, Faults, ForcedStatus, Hold, WorkRequest};
 pub use link::{Origin, Route, Transmit, gid_of_lid, lid_of_gid};
 pub use objects::Owner;
 pub use time::Instant;

@@ -3,13 +3,20 @@
 use softhca_types::{Cause, EventType, Handle, PortAttr, PortState, Qpn, Refusal, require};
 
 use super::Device;
-use crate::faults::Faults;
+use crate::faults::{Faults, Hold};
 use crate::port::require_port;
 
 impl Device {
     /// Installs or removes the hook through which faults enter.
     pub fn set_faults(&mut self, faults: Option<Box<dyn Faults>>) {
         self.resources.faults = faults;
+    }
+
+    /// Writes the completions that [`Faults::completion`] gave this hold.
+    pub fn release_completions(&mut self, hold: Hold) {
+        self.resources.cqs.release(hold);
+        self.resources.cqs.announce(&mut self.resources.events);
+        self.spread_cq_failures();
     }
 
     /// The port as it is now.

@@ -231,6 +231,7 @@ impl Device {
             return;
         }
         qp.abandon(&mut self.resources);
+        self.resources.cqs.forget_held(qpn);
         self.counters += qp.common.counters;
         if let Some(client) = self.clients.get_mut(&qp.common.info.client) {
             client.counters += qp.common.counters;

@@ -6,6 +6,7 @@ use softhca_types::{
 };
 use softhca_wire::{Family, Headers, Opcode, Operation, Packet, Transport};
 
+use crate::cq::Held;
 use crate::event::{Event, Incident, QpInfo, Subject};
 use crate::link::{Origin, Route, Transmit};
 use crate::memory::Authority;
@@ -200,9 +201,27 @@ impl Cx<'_> {
             timestamp: self.resources.now.0,
             ..cqe
         };
-        self.resources
-            .cqs
-            .push(cq.unwrap_or_default(), &cqe, inline, solicited);
+        let (
+            cq,
+            Resources {
+                cqs, faults, now, ..
+            },
+        ) = (cq.unwrap_or_default(), &mut *self.resources);
+        match faults {
+            None => cqs.push(cq, &cqe, inline, solicited),
+            Some(faults) => {
+                let hold = faults.completion(*now, &self.qp.info, &cqe);
+                cqs.push_or_hold(
+                    cq,
+                    Held {
+                        hold,
+                        cqe,
+                        inline: inline.copied(),
+                        solicited,
+                    },
+                );
+            }
+        }
     }
 
     /// Adds an error completion, and reports it unless it is a flush.

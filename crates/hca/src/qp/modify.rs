@@ -69,6 +69,7 @@ impl Qp {
 
     fn reset(&mut self, resources: &mut Resources) {
         self.abandon(resources);
+        resources.cqs.forget_held(self.common.info.qpn);
         let common = &mut self.common;
         common.attr = QpAttr {
             caps: common.attr.caps,
