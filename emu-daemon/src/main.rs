@@ -3,9 +3,14 @@
 mod cli;
 mod config;
 mod daemon;
+mod dma;
+mod io;
 mod launcher;
 mod library;
+mod link;
 mod log;
+mod plane;
+mod server;
 mod sweep;
 
 fn main() -> std::process::ExitCode {

@@ -111,6 +111,48 @@ pub enum Verb {
     Close,
 }
 
+impl Verb {
+    /// The C function that this stands for, or `None` for a request that is no verb.
+    pub fn name(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::QueryPort { .. } => "ibv_query_port",
+            Self::AllocPd => "ibv_alloc_pd",
+            Self::RegMr { .. } => "ibv_reg_mr",
+            Self::ReregMr { .. } => "ibv_rereg_mr",
+            Self::AdviseMr { .. } => "ibv_advise_mr",
+            Self::AllocMw { .. } => "ibv_alloc_mw",
+            Self::AllocDm { .. } => "ibv_alloc_dm",
+            Self::CreateAh { .. } => "ibv_create_ah",
+            Self::CreateCompChannel => "ibv_create_comp_channel",
+            Self::CreateCq { .. } => "ibv_create_cq",
+            Self::ResizeCq { .. } => "ibv_resize_cq",
+            Self::CreateSrq { .. } => "ibv_create_srq",
+            Self::ModifySrq { .. } => "ibv_modify_srq",
+            Self::QuerySrq { .. } => "ibv_query_srq",
+            Self::OpenXrcd { .. } => "ibv_open_xrcd",
+            Self::CreateQp(_) => "ibv_create_qp",
+            Self::OpenQp { .. } => "ibv_open_qp",
+            Self::ModifyQp { .. } => "ibv_modify_qp",
+            Self::QueryQp { .. } => "ibv_query_qp",
+            Self::AttachMcast { .. } => "ibv_attach_mcast",
+            Self::DetachMcast { .. } => "ibv_detach_mcast",
+            Self::Destroy { kind, .. } => match kind {
+                ObjectKind::Pd => "ibv_dealloc_pd",
+                ObjectKind::Mr => "ibv_dereg_mr",
+                ObjectKind::Mw => "ibv_dealloc_mw",
+                ObjectKind::Dm => "ibv_free_dm",
+                ObjectKind::Ah => "ibv_destroy_ah",
+                ObjectKind::Channel => "ibv_destroy_comp_channel",
+                ObjectKind::Cq => "ibv_destroy_cq",
+                ObjectKind::Srq => "ibv_destroy_srq",
+                ObjectKind::Qp => "ibv_destroy_qp",
+                ObjectKind::Xrcd => "ibv_close_xrcd",
+            },
+            _ => return None,
+        })
+    }
+}
+
 /// What a region is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

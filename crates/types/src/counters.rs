@@ -1,5 +1,6 @@
 //! Traffic counters.
 
+use std::iter::Sum;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
@@ -44,4 +45,12 @@ counters! {
     rnr_naks_sent,
     /// Completions with an error other than flush.
     error_completions,
+}
+
+impl Sum for Counters {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let mut sum = Self::default();
+        all.for_each(|counters| sum += counters);
+        sum
+    }
 }

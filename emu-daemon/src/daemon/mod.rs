@@ -1,7 +1,6 @@
 //! A daemon's life: it starts the data plane, accepts connections, and ends when its time has come.
 
 pub(crate) mod home;
-mod interim;
 mod listener;
 mod spawn;
 
@@ -13,7 +12,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use interim::{Server, serve_connection};
 use ipnet::IpNet;
 use listener::Listener;
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -27,6 +25,7 @@ use tokio::sync::watch;
 use tokio::task::LocalSet;
 
 use crate::config::Settings;
+use crate::server::{Server, serve_connection};
 
 /// All that a daemon is started with.
 #[derive(Clone, Debug, Serialize, Deserialize)]

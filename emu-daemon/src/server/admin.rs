@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde_json::Value;
 use softhca_control::{ABI, FabricInfo, Report, Request, RunSpec};
-use softhca_types::{Counters, Refusal, RunId, refusal, require};
+use softhca_types::{Refusal, RunId, refusal, require};
 
 use super::Server;
 use crate::daemon::Spec;
@@ -123,6 +123,7 @@ impl Session {
             .map_err(|problem| refusal!(EINVAL, "log: {problem}"))?;
         let id = self.server.admin.start_run(spec.parent);
         self.run = Some(id);
+        self.server.plane.post(move |fabric| fabric.start_run(id));
         self.log = (fds.pop()).map(|socket| log::Subscription::new(id, level, socket));
         Ok(id)
     }
@@ -130,7 +131,10 @@ impl Session {
     async fn report(&self, run: RunId) -> Result<Report, Refusal> {
         let known = self.server.admin.runs.borrow().contains_key(&run);
         require!(known, ENOENT, "there is no run {run}");
-        let counters = Counters::default();
+        let family = self.server.admin.family(run);
+        let counters = (self.server.plane)
+            .call(move |fabric| fabric.counters(&family))
+            .await;
         let seed = self.server.admin.info.config.seed;
         Ok(Report {
             seed,
@@ -143,7 +147,9 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if let Some(run) = self.run {
-            self.server.admin.end_run(run);
+            let ended = self.server.admin.end_run(run);
+            (self.server.plane)
+                .post(|fabric| ended.into_iter().for_each(|run| fabric.forget_run(run)));
         }
     }
 }

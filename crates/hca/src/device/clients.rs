@@ -46,7 +46,7 @@ pub(super) struct Client {
 pub struct Destroyed {
     /// The objects, whose rings and pipes can be freed.
     pub objects: Vec<(ObjectKind, Handle)>,
-    /// The space of each region and device memory allocation among them.
+    /// The space of each device memory allocation among them, and of each region that has its own.
     pub spaces: Vec<Space>,
     /// Their owner must not be told before these transfers are back.
     pub drain: Drain,
@@ -158,6 +158,7 @@ impl Device {
                     resources
                         .keys
                         .remove_region(key)
+                        .filter(|region| region.extent.dm.is_none())
                         .map(|region| region.extent.space),
                 );
             }

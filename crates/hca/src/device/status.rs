@@ -145,10 +145,11 @@ impl Device {
 
     /// All traffic since the device was made.
     pub fn counters(&self) -> Counters {
-        total(
-            self.counters,
-            self.qps.values().map(|qp| qp.common.counters),
-        )
+        self.qps
+            .values()
+            .map(|qp| qp.common.counters)
+            .chain([self.counters])
+            .sum()
     }
 
     /// The traffic of one process's QPs, those that are gone included.
@@ -158,11 +159,6 @@ impl Device {
             .get(&owner.client)
             .map(|client| client.counters);
         let live = self.qpns(owner).filter_map(|qpn| self.qps.get(&qpn));
-        total(gone.unwrap_or_default(), live.map(|qp| qp.common.counters))
+        live.map(|qp| qp.common.counters).chain(gone).sum()
     }
-}
-
-fn total(mut sum: Counters, more: impl Iterator<Item = Counters>) -> Counters {
-    more.for_each(|counters| sum += counters);
-    sum
 }

@@ -1,0 +1,189 @@
+//! Carries out a transfer in as few calls as it allows.
+
+use std::io::IoSlice;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::{Buf, Bytes, BytesMut};
+use rustc_hash::FxHashMap;
+use softhca_hca::{AtomicOp, Piece, Space, Transfer, TransferKind};
+use softhca_types::Placement;
+
+use super::mapped::Mapping;
+use super::placement::Placer;
+use super::process::{Process, Range, Reach, append};
+
+/// Holds one turn's reads, and is used again once their packets are gone.
+const STAGING: usize = 320 * 1024;
+
+/// Long copies are fastest between addresses that are aligned alike.
+const ALIGNMENT: usize = 4096;
+
+/// An atomic is a read and then a write. Workers run them too, so this keeps them apart.
+static ATOMICS: Mutex<()> = Mutex::new(());
+
+/// What lies behind a space.
+#[derive(Clone)]
+pub(super) enum Target {
+    Null,
+    Process(Arc<Process>),
+    Mapped(Arc<Mapping>),
+}
+
+struct Null;
+
+impl Reach for Null {
+    fn read(&self, ranges: &[Range], into: &mut BytesMut) -> usize {
+        let length = ranges.iter().map(|range| range.length).sum();
+        into.resize(into.len() + length, 0);
+        length
+    }
+
+    fn write(&self, ranges: &[Range], _: &mut [IoSlice<'_>]) -> usize {
+        ranges.iter().map(|range| range.length).sum()
+    }
+}
+
+impl Target {
+    fn reach(&self) -> &dyn Reach {
+        match self {
+            Self::Null => &Null,
+            Self::Process(process) => &**process,
+            Self::Mapped(mapping) => &**mapping,
+        }
+    }
+}
+
+pub(super) struct Copier {
+    placer: Placer,
+    staging: BytesMut,
+    ranges: Vec<Range>,
+}
+
+impl Copier {
+    pub(super) fn new(placement: Placement, seed: u64) -> Self {
+        Self {
+            placer: Placer::new(placement, seed),
+            staging: BytesMut::new(),
+            ranges: Vec::new(),
+        }
+    }
+
+    /// Another with the same settings, for a worker.
+    pub(super) fn sibling(&self) -> Self {
+        Self {
+            placer: self.placer.clone(),
+            staging: BytesMut::new(),
+            ranges: Vec::new(),
+        }
+    }
+
+    pub(super) fn run(&mut self, transfer: &mut Transfer, targets: &FxHashMap<Space, Target>) {
+        let pieces = &mut transfer.pieces[..];
+        transfer.done = match transfer.kind {
+            TransferKind::Read { may_borrow: true } if borrow(pieces, targets) => pieces.len(),
+            TransferKind::Read { .. } => self.read(pieces, targets),
+            TransferKind::Write => {
+                by_space(pieces, targets, |run, reach| self.placer.place(run, reach))
+            }
+            TransferKind::Atomic(op) => {
+                let original = targets
+                    .get(&pieces[0].space)
+                    .and_then(|target| self.atomic(&pieces[0], op, target.reach()));
+                original.map_or(0, |original| {
+                    pieces[0].data = original;
+                    1
+                })
+            }
+        };
+    }
+
+    fn make_room(&mut self, length: usize) {
+        let alignment = if length < ALIGNMENT { 1 } else { ALIGNMENT };
+        if self.staging.capacity() < length + alignment || length >= ALIGNMENT {
+            // Starting over at the front keeps to memory that is in the cache.
+            let wanted = (length + alignment).max(STAGING);
+            if !self.staging.try_reclaim(wanted) && self.staging.capacity() < length + alignment {
+                self.staging = BytesMut::with_capacity(wanted);
+            }
+        }
+        let gap = self.staging.as_ptr().align_offset(alignment);
+        self.staging.resize(gap, 0);
+        self.staging.advance(gap);
+    }
+
+    fn read(&mut self, pieces: &mut [Piece], targets: &FxHashMap<Space, Target>) -> usize {
+        self.make_room(pieces.iter().map(|piece| piece.length as usize).sum());
+        let done = by_space(pieces, targets, |run, reach| {
+            self.ranges.clear();
+            for piece in run {
+                append(
+                    &mut self.ranges,
+                    Range {
+                        address: piece.address,
+                        length: piece.length as usize,
+                    },
+                );
+            }
+            reach.read(&self.ranges, &mut self.staging)
+        });
+        let (mut data, mut length) = (self.staging.split().freeze(), 0);
+        for piece in &mut pieces[..done] {
+            length += piece.length as usize;
+            if piece.ends {
+                piece.data = data.split_to(std::mem::take(&mut length));
+            }
+        }
+        done
+    }
+
+    fn atomic(&mut self, piece: &Piece, op: AtomicOp, reach: &dyn Reach) -> Option<Bytes> {
+        let word = [Range {
+            address: piece.address,
+            length: 8,
+        }];
+        self.make_room(8);
+        let _alone = ATOMICS.lock().unwrap_or_else(PoisonError::into_inner);
+        reach.read(&word, &mut self.staging);
+        let original = self.staging.split().freeze();
+        match op.apply(u64::from_ne_bytes(*original.first_chunk()?)) {
+            Some(new) if reach.write(&word, &mut [IoSlice::new(&new.to_ne_bytes())]) < 8 => None,
+            _ => Some(original),
+        }
+    }
+}
+
+/// Calls `copy` for each run of pieces in one space until it returns fewer bytes than the run has.
+/// Returns how many pieces were copied whole.
+fn by_space(
+    pieces: &[Piece],
+    targets: &FxHashMap<Space, Target>,
+    mut copy: impl FnMut(&[Piece], &dyn Reach) -> usize,
+) -> usize {
+    let mut done = 0;
+    for run in pieces.chunk_by(|a, b| a.space == b.space) {
+        let mut copied = targets
+            .get(&run[0].space)
+            .map_or(0, |target| copy(run, target.reach()));
+        for piece in run {
+            let Some(rest) = copied.checked_sub(piece.length as usize) else {
+                return done;
+            };
+            (copied, done) = (rest, done + 1);
+        }
+    }
+    done
+}
+
+/// Answers a read with views of mapped memory, if that is possible for all of it.
+fn borrow(pieces: &mut [Piece], targets: &FxHashMap<Space, Target>) -> bool {
+    pieces.iter_mut().all(|piece| {
+        let Some(Target::Mapped(mapping)) = targets.get(&piece.space).filter(|_| piece.ends) else {
+            return false;
+        };
+        let view = mapping.view(Range {
+            address: piece.address,
+            length: piece.length as usize,
+        });
+        view.map(|view| piece.data = view).is_some()
+    })
+}

@@ -1,0 +1,245 @@
+//! Memory that a client already shares, mapped here too so that it is copied only once.
+//!
+//! The client can truncate the file under the mapping. Touching it then raises SIGBUS, whose
+//! handler puts blank memory in the mapping's place and marks it broken.
+
+#![expect(
+    unsafe_code,
+    reason = "maps a client's file and survives its truncation"
+)]
+
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
+use std::sync::{Arc, Once};
+
+use bytes::{Bytes, BytesMut};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+
+use super::process::{Range, Reach};
+
+/// Regions beyond this many are reached through their process.
+const MAX_MAPPINGS: usize = 4096;
+
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// A mapping as the signal handler sees it. It is free while `start` is 0.
+struct Slot {
+    start: AtomicUsize,
+    length: AtomicUsize,
+    broken: AtomicBool,
+}
+
+static SLOTS: [Slot; MAX_MAPPINGS] = [const {
+    Slot {
+        start: AtomicUsize::new(0),
+        length: AtomicUsize::new(0),
+        broken: AtomicBool::new(false),
+    }
+}; MAX_MAPPINGS];
+
+/// Part of a file in RAM. Its addresses count from the part's first byte.
+pub(crate) struct Mapping {
+    slot: &'static Slot,
+    /// The first byte of the part, which need not start a page.
+    first: usize,
+    length: usize,
+}
+
+impl Mapping {
+    pub(crate) fn new(file: impl AsFd, offset: u64, length: u64) -> io::Result<Self> {
+        // Only files in RAM have seals. A fault on any other could take for ever.
+        rustix::fs::fcntl_get_seals(&file)?;
+        let status = rustix::fs::fstat(&file)?;
+        let page =
+            (rustix::param::page_size() as u64).max(status.st_blksize.try_into().unwrap_or(0));
+        let end = offset
+            .checked_add(length)
+            .filter(|end| i64::try_from(*end).is_ok_and(|end| end <= status.st_size));
+        let end = end.ok_or_else(|| io::Error::other("the file is shorter than the region"))?;
+        let (from, mapped) = (
+            offset - offset % page,
+            (end.next_multiple_of(page) - (offset - offset % page)) as usize,
+        );
+
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(install_handler);
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe {
+            mmap(
+                ptr::null_mut(),
+                mapped,
+                READ_WRITE,
+                MapFlags::SHARED,
+                file,
+                from,
+            )
+        }?;
+        let address = start.expose_provenance();
+        let Some(slot) = SLOTS.iter().find(|slot| {
+            slot.start
+                .compare_exchange(0, address, Acquire, Relaxed)
+                .is_ok()
+        }) else {
+            // SAFETY: nothing has seen the mapping.
+            unsafe { munmap(start, mapped) }?;
+            return Err(io::Error::other("too many shared regions are mapped"));
+        };
+        slot.broken.store(false, Relaxed);
+        slot.length.store(mapped, Release);
+        Ok(Self {
+            slot,
+            first: address + (offset - from) as usize,
+            length: length as usize,
+        })
+    }
+
+    #[inline]
+    fn locate(&self, range: Range) -> Option<*mut u8> {
+        let offset = usize::try_from(range.address).ok()?;
+        let fits = offset.checked_add(range.length)? <= self.length;
+        (fits && !self.is_broken()).then(|| ptr::with_exposed_provenance_mut(self.first + offset))
+    }
+
+    #[inline]
+    fn is_broken(&self) -> bool {
+        compiler_fence(Acquire);
+        self.slot.broken.load(Relaxed)
+    }
+
+    /// The bytes themselves, which keep the mapping alive.
+    pub(super) fn view(self: &Arc<Self>, range: Range) -> Option<Bytes> {
+        let start = self.locate(range)?;
+        // Truncation takes the end first, so this finds it before the bytes are sent.
+        // SAFETY: the range is mapped and not empty.
+        unsafe { start.add(range.length - 1).read_volatile() };
+        let view = View {
+            _mapping: self.clone(),
+            start: start.expose_provenance(),
+            length: range.length,
+        };
+        (!self.is_broken()).then(|| Bytes::from_owner(view))
+    }
+}
+
+struct View {
+    _mapping: Arc<Mapping>,
+    start: usize,
+    length: usize,
+}
+
+impl AsRef<[u8]> for View {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the range stays mapped. A client that breaks the rules of verbs may change it
+        // meanwhile, which only changes what is sent: a payload is copied and never interpreted.
+        unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(self.start), self.length) }
+    }
+}
+
+impl Reach for Mapping {
+    fn read(&self, ranges: &[Range], into: &mut BytesMut) -> usize {
+        let before = into.len();
+        for range in ranges {
+            let Some(from) = self.locate(*range) else {
+                break;
+            };
+            into.reserve(range.length);
+            // SAFETY: the range is mapped, and the capacity is ours and as long.
+            unsafe {
+                ptr::copy_nonoverlapping(
+                    from,
+                    into.spare_capacity_mut().as_mut_ptr().cast(),
+                    range.length,
+                );
+                if self.is_broken() {
+                    break;
+                }
+                into.set_len(into.len() + range.length);
+            }
+        }
+        into.len() - before
+    }
+
+    fn write(&self, ranges: &[Range], chunks: &mut [IoSlice<'_>]) -> usize {
+        let (mut chunks, mut written) = (chunks.iter(), 0);
+        for range in ranges {
+            let Some(start) = self.locate(*range) else {
+                break;
+            };
+            let mut offset = 0;
+            while offset < range.length
+                && let Some(chunk) = chunks
+                    .next()
+                    .filter(|chunk| chunk.len() <= range.length - offset)
+            {
+                // SAFETY: the chunk fits in the range, which is mapped. It may be a view of the
+                // same memory. A word is stored at once, and only once, for those who poll it.
+                unsafe {
+                    let to = start.add(offset);
+                    match <[u8; 8]>::try_from(&**chunk) {
+                        Ok(word) if to.cast::<u64>().is_aligned() => {
+                            to.cast::<u64>().write_volatile(u64::from_ne_bytes(word))
+                        }
+                        _ if chunk.len() == 1 => to.write_volatile(chunk[0]),
+                        _ => ptr::copy(chunk.as_ptr(), to, chunk.len()),
+                    }
+                }
+                compiler_fence(Release);
+                offset += chunk.len();
+            }
+            if self.is_broken() {
+                break;
+            }
+            written += offset;
+        }
+        written
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let length = self.slot.length.swap(0, Relaxed);
+        let start = ptr::with_exposed_provenance_mut(self.slot.start.swap(0, Release));
+        // SAFETY: every view holds the mapping, so none is left.
+        let _ = unsafe { munmap(start, length) };
+    }
+}
+
+fn install_handler() {
+    // SAFETY: zero is a valid `sigaction`, and the handler makes only system calls.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handle_bus_error as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+        libc::sigaction(libc::SIGBUS, &raw const action, ptr::null_mut());
+    }
+}
+
+extern "C" fn handle_bus_error(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`, which for this signal has an address.
+    let address = unsafe { (*info).si_addr() }.addr();
+    for slot in &SLOTS {
+        let (length, start) = (slot.length.load(Acquire), slot.start.load(Relaxed));
+        if (start..start + length).contains(&address) {
+            slot.broken.store(true, Relaxed);
+            let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+            // SAFETY: this replaces a mapping that the interrupted code holds, and no other.
+            if unsafe {
+                mmap_anonymous(
+                    ptr::with_exposed_provenance_mut(start),
+                    length,
+                    READ_WRITE,
+                    flags,
+                )
+            }
+            .is_ok()
+            {
+                return;
+            }
+        }
+    }
+    // SAFETY: the fault is not ours. It happens again on return, and then ends the process.
+    unsafe { libc::signal(libc::SIGBUS, libc::SIG_DFL) };
+}

@@ -1,0 +1,147 @@
+//! Reaches clients' memory for the devices.
+
+mod copier;
+mod mapped;
+mod placement;
+mod process;
+mod worker;
+
+use std::sync::Arc;
+
+use copier::{Copier, Target};
+pub(crate) use mapped::Mapping;
+pub(crate) use process::Process;
+use rustc_hash::FxHashMap;
+use softhca_hca::{Dma, Progress, Space, Transfer, TransferId};
+use softhca_types::{DeviceId, Placement};
+use worker::Worker;
+
+/// Tells the data plane that a worker has finished a transfer.
+pub(crate) type Returner = Arc<dyn Fn(DeviceId, TransferId, Transfer) + Send + Sync>;
+
+/// The two spaces of a process, which differ in who does the copying.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ProcessSpaces {
+    /// Copied by the data plane.
+    pub(crate) quick: Space,
+    /// Copied by the process's own worker, so that a slow page fault stalls nobody else.
+    pub(crate) slow: Space,
+}
+
+/// Every address space that a region lies in.
+pub(crate) struct Memory {
+    targets: FxHashMap<Space, Target>,
+    /// The slow spaces, each with its worker once it has needed one.
+    workers: FxHashMap<Space, Option<Worker>>,
+    last: u32,
+    copier: Copier,
+    returner: Returner,
+}
+
+impl Memory {
+    pub(crate) fn new(placement: Placement, seed: u64, returner: Returner) -> Self {
+        Self {
+            targets: [(Space::NULL, Target::Null)].into_iter().collect(),
+            workers: FxHashMap::default(),
+            last: Space::NULL.0,
+            copier: Copier::new(placement, seed),
+            returner,
+        }
+    }
+
+    fn add(&mut self, target: Target) -> Space {
+        loop {
+            self.last = self.last.wrapping_add(1);
+            if let std::collections::hash_map::Entry::Vacant(free) =
+                self.targets.entry(Space(self.last))
+            {
+                free.insert(target);
+                return Space(self.last);
+            }
+        }
+    }
+
+    pub(crate) fn add_process(&mut self, process: Process) -> ProcessSpaces {
+        let target = Target::Process(Arc::new(process));
+        let spaces = ProcessSpaces {
+            quick: self.add(target.clone()),
+            slow: self.add(target),
+        };
+        self.workers.insert(spaces.slow, None);
+        spaces
+    }
+
+    pub(crate) fn remove_process(&mut self, spaces: ProcessSpaces) {
+        self.workers.remove(&spaces.slow);
+        self.targets.remove(&spaces.slow);
+        self.targets.remove(&spaces.quick);
+    }
+
+    /// A space for one region or device memory allocation.
+    pub(crate) fn add_mapping(&mut self, mapping: Mapping) -> Space {
+        self.add(Target::Mapped(Arc::new(mapping)))
+    }
+
+    /// Lets go of a space from [`Self::add_mapping`], and leaves any other alone.
+    pub(crate) fn release(&mut self, space: Space) {
+        if let Some(Target::Mapped(_)) = self.targets.get(&space) {
+            self.targets.remove(&space);
+        }
+    }
+
+    /// What device `device` copies through.
+    #[inline]
+    pub(crate) fn for_device(&mut self, device: DeviceId) -> impl Dma {
+        DeviceDma {
+            memory: self,
+            device,
+        }
+    }
+
+    /// Gives a transfer to the worker of a slow space. It stays here if no thread can be had.
+    fn delegate(
+        &mut self,
+        space: Space,
+        device: DeviceId,
+        id: TransferId,
+        transfer: &mut Transfer,
+    ) -> Progress {
+        let Some(worker) = self.workers.get_mut(&space) else {
+            return Progress::Done;
+        };
+        if worker.is_none() {
+            *worker = Worker::start(self.copier.sibling(), self.returner.clone()).ok();
+        }
+        let Some(worker) = worker else {
+            return Progress::Done;
+        };
+        let spaces = transfer.pieces.iter().map(|piece| piece.space);
+        let targets = spaces
+            .filter_map(|space| Some((space, self.targets.get(&space)?.clone())))
+            .collect();
+        worker.submit(device, id, std::mem::take(transfer), targets);
+        Progress::Later
+    }
+}
+
+struct DeviceDma<'a> {
+    memory: &'a mut Memory,
+    device: DeviceId,
+}
+
+impl Dma for DeviceDma<'_> {
+    fn start(&mut self, id: TransferId, transfer: &mut Transfer) -> Progress {
+        let memory = &mut *self.memory;
+        let mut spaces = transfer
+            .pieces
+            .chunk_by(|a, b| a.space == b.space)
+            .map(|run| run[0].space);
+        if let Some(slow) = spaces.find(|space| memory.workers.contains_key(space))
+            && memory.delegate(slow, self.device, id, transfer) == Progress::Later
+        {
+            return Progress::Later;
+        }
+        memory.copier.run(transfer, &memory.targets);
+        Progress::Done
+    }
+}

@@ -1,0 +1,190 @@
+//! The link: takes each packet from the device that sends it to the one that it is for.
+
+mod socket;
+mod udp;
+
+use std::io;
+
+use ipnet::IpNet;
+use rustc_hash::FxHashMap;
+use softhca_hca::{Device, Route, Transmit, gid_of_lid, lid_of_gid};
+use softhca_types::{Cause, ClientId, DeviceId, FabricConfig, Gid, LinkLayer, Wire};
+use softhca_wire::Packet;
+use udp::{Arrival, Udp};
+
+use crate::io::Backend;
+
+pub(crate) struct Link {
+    wire: Wire,
+    /// The device behind each address of the fabric.
+    owners: FxHashMap<Gid, DeviceId>,
+    /// The last lookup in `owners`. Packets come in runs.
+    recent: (Gid, Option<DeviceId>),
+    udp: Udp,
+    /// Packets that crossed a socket, by sending device and by sending process.
+    udp_by_device: Vec<u64>,
+    udp_by_client: FxHashMap<ClientId, u64>,
+}
+
+impl Link {
+    pub(crate) fn new(
+        config: &FabricConfig,
+        allow: Vec<IpNet>,
+        backend: &mut dyn Backend,
+    ) -> anyhow::Result<Self> {
+        let mut owners = FxHashMap::default();
+        for (id, device) in (0..).map(DeviceId).zip(&config.devices) {
+            let lid = (device.link_layer == LinkLayer::InfiniBand).then(|| gid_of_lid(device.lid));
+            owners.extend(device.gids.iter().copied().chain(lid).map(|gid| (gid, id)));
+        }
+        owners.remove(&Gid::ZERO);
+        Ok(Self {
+            wire: config.wire,
+            owners,
+            recent: (Gid::ZERO, None),
+            udp: Udp::new(config, allow, backend)?,
+            udp_by_device: vec![0; config.devices.len()],
+            udp_by_client: FxHashMap::default(),
+        })
+    }
+
+    /// The device that has this address.
+    #[inline]
+    pub(crate) fn owner(&mut self, gid: Gid) -> Option<DeviceId> {
+        if self.recent.0 != gid {
+            self.recent = (gid, self.owners.get(&gid).copied());
+        }
+        self.recent.1
+    }
+
+    /// How many packets may be in flight to one address of another daemon or host.
+    pub(crate) fn remote_window(&self) -> u32 {
+        self.udp.remote_window()
+    }
+
+    /// Whether devices may start sending more.
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.udp.is_flushed()
+    }
+
+    /// Sends a packet of device `from`. Every packet on either wire passes here.
+    #[inline]
+    pub(crate) fn send(&mut self, from: DeviceId, transmit: Transmit, devices: &mut [Device]) {
+        let Transmit {
+            route,
+            packet,
+            origin,
+        } = transmit;
+        let dst = route.dst;
+        let is_local = self.owner(dst).is_some()
+            || dst.is_multicast() && devices.iter().any(|device| device.is_member(dst));
+        let cause = match lid_of_gid(dst) {
+            _ if is_local && self.wire == Wire::Auto => {
+                return self.deliver(&route, packet, devices);
+            }
+            Some(lid) if !is_local => Cause::NoSuchLid { lid },
+            None if !is_local && dst.is_multicast() => Cause::NoGroupMember { gid: dst },
+            None if !is_local && !self.udp.is_public(route.src) => Cause::NoRoute { gid: dst },
+            _ => {
+                self.udp_by_device[usize::from(from.0)] += 1;
+                if let Some(qp) = origin.qp {
+                    *self.udp_by_client.entry(qp.client).or_default() += 1;
+                }
+                return self.udp.queue(route, packet, is_local);
+            }
+        };
+        devices[usize::from(from.0)].drop_packet(&route, &packet, cause);
+    }
+
+    /// Hands a packet to the device, or the devices, that it is for.
+    #[inline]
+    fn deliver(&mut self, route: &Route, packet: Packet, devices: &mut [Device]) {
+        match self.owner(route.dst) {
+            Some(owner) => devices[usize::from(owner.0)].handle_packet(route, packet),
+            None => {
+                for device in devices
+                    .iter_mut()
+                    .filter(|device| device.is_member(route.dst))
+                {
+                    device.handle_packet(route, packet.clone());
+                }
+            }
+        }
+    }
+
+    /// Moves packets through the sockets, and returns whether any moved.
+    #[inline]
+    pub(crate) fn exchange(
+        &mut self,
+        backend: &mut dyn Backend,
+        devices: &mut [Device],
+    ) -> io::Result<bool> {
+        if !self.udp.has_work() {
+            return Ok(false);
+        }
+        let moved = self.udp.exchange(backend)?;
+        while let Some(Arrival { route, packet }) = self.udp.next_arrival() {
+            match packet {
+                Ok(packet) => self.deliver(&route, packet, devices),
+                Err(error) => {
+                    tracing::info!(
+                        "dropped a datagram from {} to {}: {error}",
+                        route.src,
+                        route.dst
+                    );
+                    if let Some(owner) = self.owner(route.dst) {
+                        devices[usize::from(owner.0)].count_damaged();
+                    }
+                }
+            }
+        }
+        Ok(moved)
+    }
+
+    /// The backend has news for a socket.
+    pub(crate) fn handle_readable(&mut self, socket: u32) {
+        self.udp.handle_readable(socket);
+    }
+
+    /// Whether packets can arrive that no device is about to receive.
+    #[inline]
+    pub(crate) fn expects_arrivals(&self) -> bool {
+        self.udp.expects_arrivals()
+    }
+
+    /// Whether [`Self::exchange`] has something to do.
+    pub(crate) fn has_work(&self) -> bool {
+        self.udp.has_work()
+    }
+
+    /// How long the data plane may sleep before it calls [`Self::handle_stall`].
+    pub(crate) fn patience(&self) -> Option<std::time::Duration> {
+        self.udp.patience()
+    }
+
+    /// Nothing has arrived for the whole of [`Self::patience`].
+    pub(crate) fn handle_stall(&mut self) {
+        self.udp.forget_unreceived();
+    }
+
+    /// Closes the sockets of multicast groups that have no member any more.
+    pub(crate) fn prune_groups(&mut self, backend: &mut dyn Backend, devices: &[Device]) {
+        self.udp.close_private(backend, |gid| {
+            gid.is_multicast() && !devices.iter().any(|device| device.is_member(gid))
+        });
+    }
+
+    pub(crate) fn udp_packets_of_device(&self, device: DeviceId) -> u64 {
+        self.udp_by_device[usize::from(device.0)]
+    }
+
+    pub(crate) fn udp_packets_of_client(&self, client: ClientId) -> u64 {
+        self.udp_by_client.get(&client).copied().unwrap_or(0)
+    }
+
+    /// Forgets a process, and returns its count.
+    pub(crate) fn remove_client(&mut self, client: ClientId) -> u64 {
+        self.udp_by_client.remove(&client).unwrap_or(0)
+    }
+}

@@ -1,0 +1,275 @@
+//! The devices of one daemon, and the loop that drives them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use softhca_hca::{Device, Drain, Event, Incident, Instant, Transmit};
+use softhca_queue::EventRecord;
+use softhca_types::{ClientId, ContextId, Counters, DeviceId, FabricConfig, Handle, Qpn, RunId};
+use tokio::sync::oneshot;
+
+use super::clients::{Client, Context};
+use super::pipe::EventPipe;
+use super::{Plane, clock};
+use crate::dma::Memory;
+use crate::io::{Backend, Token};
+use crate::link::Link;
+
+/// How many times each device works before doorbells, timers and the control plane are heard again.
+const ROUNDS: usize = 6;
+
+/// How often a full event pipe is tried again.
+const PIPE_RETRY: Duration = Duration::from_millis(5);
+
+/// How long a verb waits for posted work that goes on and on.
+const SETTLE: Duration = Duration::from_millis(100);
+
+/// Whose events a pipe carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum PipeId {
+    Async(ContextId),
+    Channel(DeviceId, Handle),
+}
+
+pub(crate) struct Fabric {
+    pub(super) config: FabricConfig,
+    pub(super) devices: Vec<Device>,
+    pub(super) link: Link,
+    pub(super) memory: Memory,
+    pub(super) backend: Box<dyn Backend>,
+    pub(super) contexts: Vec<Context>,
+    pub(super) clients: BTreeMap<ClientId, Client>,
+    /// Numbers contexts and clients. 0 is the control plane's bell.
+    pub(super) last_id: u32,
+    pub(super) pipes: FxHashMap<PipeId, EventPipe>,
+    full_pipes: FxHashSet<PipeId>,
+    /// The traffic of each run's processes that are gone.
+    pub(super) departed: FxHashMap<RunId, Counters>,
+    /// Verbs whose answer waits for a worker's copies.
+    draining: Vec<(DeviceId, Drain, oneshot::Sender<()>)>,
+    /// The time of this turn.
+    pub(super) now: Instant,
+    cpu: usize,
+    transmits: Vec<Transmit>,
+    ready: Vec<Token>,
+}
+
+impl Fabric {
+    pub(super) fn new(
+        config: &FabricConfig,
+        allow: Vec<IpNet>,
+        plane: Plane,
+    ) -> anyhow::Result<Self> {
+        let mut backend = crate::io::probe()?;
+        backend.watch(plane.0.bell.clone(), Token::Bell(0))?;
+        let link = Link::new(config, allow, &mut *backend)?;
+        let returner = Arc::new(move |device, id, transfer| {
+            plane.post(move |fabric| {
+                fabric.device_mut(device).handle_transfer(id, transfer);
+                fabric.answer_drained();
+            });
+        });
+        let devices = config
+            .devices
+            .iter()
+            .map(|device| Device::new(device, config, first_qpn(), link.remote_window()));
+        Ok(Self {
+            config: config.clone(),
+            devices: devices.collect(),
+            link,
+            memory: Memory::new(config.placement, config.seed, returner),
+            backend,
+            contexts: Vec::new(),
+            clients: BTreeMap::new(),
+            last_id: 0,
+            pipes: FxHashMap::default(),
+            full_pipes: FxHashSet::default(),
+            departed: FxHashMap::default(),
+            draining: Vec::new(),
+            now: clock::now(),
+            cpu: usize::MAX,
+            transmits: Vec::new(),
+            ready: Vec::new(),
+        })
+    }
+
+    pub(super) fn device(&self, id: DeviceId) -> &Device {
+        &self.devices[usize::from(id.0)]
+    }
+
+    pub(super) fn device_mut(&mut self, id: DeviceId) -> &mut Device {
+        &mut self.devices[usize::from(id.0)]
+    }
+
+    /// Hears doorbells, timers and sockets, and works for a bounded time. Returns whether there
+    /// was anything to do.
+    pub(super) fn turn(&mut self) -> io::Result<bool> {
+        self.now = clock::now();
+        if self.cpu != rustix::thread::sched_getcpu() {
+            self.announce_awake();
+        }
+        // Packets come before timers: after a pause, the ACK may be lying in the socket.
+        if self.link.expects_arrivals() {
+            self.wait(Some(Duration::ZERO))?;
+        }
+        let mut worked = self.link.exchange(&mut *self.backend, &mut self.devices)?;
+        for device in &mut self.devices {
+            device.handle_time(self.now);
+        }
+        for Context {
+            id, device, page, ..
+        } in self
+            .contexts
+            .iter()
+            .filter(|context| context.page.is_rung())
+        {
+            let device = &mut self.devices[usize::from(device.0)];
+            page.collect(device.doorbells(*id), |doorbell| {
+                device.handle_doorbell(*id, doorbell)
+            });
+        }
+        for _ in 0..ROUNDS {
+            if !self.round()? {
+                break;
+            }
+            worked = true;
+        }
+        if !self.full_pipes.is_empty() {
+            self.full_pipes
+                .retain(|id| self.pipes.get_mut(id).is_some_and(|pipe| !pipe.flush()));
+        }
+        Ok(worked)
+    }
+
+    /// Gives one QP of each device a turn, and passes on what comes of it.
+    fn round(&mut self) -> io::Result<bool> {
+        let mut worked = false;
+        for id in (0..self.devices.len() as u16).map(DeviceId) {
+            let device = &mut self.devices[usize::from(id.0)];
+            worked |= device.work(&mut self.memory.for_device(id), self.link.has_room());
+            device.poll_transmits(&mut self.transmits);
+            worked |= !self.transmits.is_empty();
+            for transmit in self.transmits.drain(..) {
+                self.link.send(id, transmit, &mut self.devices);
+            }
+            while let Some(event) = self.device_mut(id).poll_event() {
+                self.handle_event(id, event);
+                worked = true;
+            }
+        }
+        Ok(self.link.exchange(&mut *self.backend, &mut self.devices)? || worked)
+    }
+
+    /// Lets the work that has been posted run, as far as it can without the client.
+    pub(super) fn settle(&mut self) {
+        let give_up = clock::now() + SETTLE;
+        while self.turn().unwrap_or(false) && self.now < give_up {}
+    }
+
+    fn handle_event(&mut self, device: DeviceId, event: Event) {
+        match event {
+            Event::Async { context, event } => {
+                self.send_event(PipeId::Async(context), event.into())
+            }
+            Event::Completion { channel, cq } => {
+                self.send_event(PipeId::Channel(device, channel), EventRecord::for_cq(cq))
+            }
+            Event::Mad { route, .. } => tracing::debug!("ignored a MAD from {}", route.src),
+            Event::Incident(Incident {
+                qp, subject, cause, ..
+            }) => {
+                let run = qp.and_then(|qp| self.clients.get(&qp.client)?.hello.run);
+                let qpn = qp.map(|qp| format!("QP {}: ", qp.qpn)).unwrap_or_default();
+                tracing::info!(run = run.map(|run| run.0), "{qpn}{subject:?}: {cause}");
+            }
+        }
+    }
+
+    fn send_event(&mut self, id: PipeId, record: EventRecord) {
+        if self
+            .pipes
+            .get_mut(&id)
+            .is_some_and(|pipe| !pipe.send(record))
+        {
+            self.full_pipes.insert(id);
+        }
+    }
+
+    /// Blocks until there may be work, unless there is some already.
+    pub(super) fn sleep(&mut self) -> io::Result<()> {
+        let is_idle = !self.link.has_work()
+            && self
+                .contexts
+                .iter()
+                .all(|context| context.page.announce_sleep());
+        if is_idle {
+            let deadline = self
+                .devices
+                .iter_mut()
+                .filter_map(Device::poll_timeout)
+                .min();
+            let (patience, before) = (self.link.patience(), clock::now());
+            let pipes = (!self.full_pipes.is_empty()).then_some(PIPE_RETRY);
+            self.wait(
+                [deadline.map(|deadline| deadline - before), patience, pipes]
+                    .into_iter()
+                    .flatten()
+                    .min(),
+            )?;
+            if patience.is_some_and(|patience| clock::now() - before >= patience) {
+                self.link.handle_stall();
+            }
+        }
+        self.announce_awake();
+        Ok(())
+    }
+
+    fn announce_awake(&mut self) {
+        self.cpu = rustix::thread::sched_getcpu();
+        for context in &self.contexts {
+            context.page.announce_awake(self.cpu);
+        }
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.backend.wait(timeout, &mut self.ready)?;
+        for token in self.ready.drain(..) {
+            if let Token::Socket(number) = token {
+                self.link.handle_readable(number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what to wait for, unless these transfers are back already.
+    pub(super) fn when_drained(
+        &mut self,
+        device: DeviceId,
+        drain: Drain,
+    ) -> Option<oneshot::Receiver<()>> {
+        (!self.device(device).is_drained(&drain)).then(|| {
+            let (sender, receiver) = oneshot::channel();
+            self.draining.push((device, drain, sender));
+            receiver
+        })
+    }
+
+    fn answer_drained(&mut self) {
+        let is_drained = |(device, drain, _): &mut (DeviceId, Drain, _)| {
+            self.devices[usize::from(device.0)].is_drained(drain)
+        };
+        for (.., sender) in self.draining.extract_if(.., is_drained) {
+            let _ = sender.send(());
+        }
+    }
+}
+
+/// Differs between devices and daemons, so that a QP number from another fabric is seldom valid.
+fn first_qpn() -> Qpn {
+    use std::hash::BuildHasher;
+    Qpn((std::hash::RandomState::new().hash_one(0) % 0xf000 + 0x10) as u32 * 0x100)
+}
