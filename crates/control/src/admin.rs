@@ -37,6 +37,8 @@ pub enum Request {
     RefreshSysfs,
     /// Answers [`FabricInfo`].
     Fabric,
+    /// Answers [`Status`](crate::Status).
+    Status,
     /// Answers a [`RunId`], which processes present in their [`Hello`]. The run lasts until this
     /// connection closes. If the request carries a socket, the run's log lines are sent to it.
     StartRun(RunSpec),

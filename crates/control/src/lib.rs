@@ -15,6 +15,7 @@ mod connection;
 mod endpoint;
 mod faults;
 mod hello;
+mod status;
 mod verbs;
 
 pub use admin::*;
@@ -23,4 +24,5 @@ pub use connection::*;
 pub use endpoint::*;
 pub use faults::*;
 pub use hello::*;
+pub use status::*;
 pub use verbs::*;

@@ -33,12 +33,14 @@ mod fault;
 mod port;
 mod profiles;
 mod run;
+mod status;
 mod sweep;
 mod trace;
 
 subcommands! {
     Run => run,
     Daemon => daemon,
+    Status => status,
     Fault => fault,
     Port => port,
     Sweep => sweep,

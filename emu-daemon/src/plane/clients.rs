@@ -278,7 +278,6 @@ impl Fabric {
     }
 
     /// All traffic of a device.
-    #[allow(dead_code, reason = "for status and the port counters")]
     pub(crate) fn device_counters(&self, device: DeviceId) -> Counters {
         Counters {
             udp_packets_sent: self.link.udp_packets_of_device(device),

@@ -5,6 +5,7 @@ mod clock;
 mod fabric;
 mod idle;
 mod pipe;
+mod status;
 mod verbs;
 
 use std::future::pending;

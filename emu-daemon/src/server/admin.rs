@@ -107,6 +107,7 @@ impl Session {
     ) -> Result<Value, Refusal> {
         match request {
             Request::Fabric => json(&self.server.admin.info),
+            Request::Status => json(self.server.plane.call(|fabric| fabric.status()).await),
             Request::StartRun(spec) => json(self.start_run(spec, fds)?),
             Request::Report { run } => json(self.report(run).await?),
             _ => Err(refusal!(EINVAL, "that is not an admin request")),
