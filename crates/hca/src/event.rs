@@ -4,7 +4,7 @@ use bytes::Bytes;
 use softhca_types::{
     AsyncEvent, Cause, ClientId, ContextId, Gid, Handle, QpType, Qpn, WcStatus, WrOpcode,
 };
-use softhca_wire::{Opcode, Syndrome};
+use softhca_wire::{Opcode, Packet, Syndrome, Transport};
 
 use crate::link::Route;
 
@@ -87,7 +87,28 @@ pub enum Subject {
         route: Route,
         /// The QP that it was for.
         dest_qp: Qpn,
+        /// The QP that sent it, which only a datagram says.
+        src_qp: Option<Qpn>,
     },
     /// The QP went to the error state, and no work request is to blame.
     Fatal,
+    /// A CQ failed. Its QPs follow, unless they are in the error state already.
+    Cq {
+        /// The process that created it.
+        client: ClientId,
+        /// Which.
+        cq: Handle,
+    },
+}
+
+impl Subject {
+    pub(crate) fn dropped(route: &Route, packet: &Packet) -> Self {
+        let headers = &packet.headers;
+        Self::Dropped {
+            opcode: headers.opcode,
+            route: *route,
+            dest_qp: headers.dest_qp,
+            src_qp: (headers.opcode.transport() == Transport::Ud).then_some(headers.deth.src_qp),
+        }
+    }
 }

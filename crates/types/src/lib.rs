@@ -15,6 +15,7 @@ mod counters;
 mod fabric;
 #[cfg(feature = "files")]
 pub mod file;
+mod finding;
 mod flags;
 mod id;
 mod profile;
@@ -28,6 +29,7 @@ pub use attr::*;
 pub use cause::*;
 pub use counters::*;
 pub use fabric::*;
+pub use finding::*;
 pub use flags::*;
 pub use id::*;
 pub use profile::*;

@@ -3,7 +3,9 @@
 use softhca_types::{Cause, EventType, Handle, PortAttr, PortState, Qpn, Refusal, require};
 
 use super::Device;
+use crate::event::{Event, Incident, Subject};
 use crate::faults::{Faults, Hold};
+use crate::objects::Owner;
 use crate::port::require_port;
 
 impl Device {
@@ -67,9 +69,16 @@ impl Device {
 
     pub(super) fn spread_cq_failures(&mut self) {
         for (cq, cause) in std::mem::take(&mut self.resources.cqs.failures) {
-            let Some(context) = self.resources.cqs.table.get(&cq).map(|cq| cq.owner.context) else {
+            let owner = self.resources.cqs.table.get(&cq).map(|cq| cq.owner);
+            let Some(Owner { context, client }) = owner else {
                 continue;
             };
+            self.resources.events.push_back(Event::Incident(Incident {
+                qp: None,
+                peer: None,
+                subject: Subject::Cq { client, cq },
+                cause,
+            }));
             self.resources.raise(context, EventType::CqErr, Some(cq));
             let users = self
                 .qps_of(context)

@@ -144,14 +144,7 @@ impl Device {
     /// Counts and reports a packet that reaches no QP.
     pub fn drop_packet(&mut self, route: &Route, packet: &Packet, cause: Cause) {
         self.counters.packets_dropped += 1;
-        let Headers {
-            opcode, dest_qp, ..
-        } = packet.headers;
-        let subject = Subject::Dropped {
-            opcode,
-            route: *route,
-            dest_qp,
-        };
+        let subject = Subject::dropped(route, packet);
         self.resources.events.push_back(Event::Incident(Incident {
             qp: None,
             peer: None,

@@ -85,6 +85,13 @@ impl Device {
             .map(|info| info.qpn)
     }
 
+    /// A connected QP whose peer this is. It looks at every QP.
+    pub fn qp_leading_to(&self, gid: Gid, qpn: Qpn) -> Option<Qpn> {
+        let mut qps = self.qps.values().map(|qp| &qp.common);
+        let qp = qps.find(|qp| (qp.path.route.dst, qp.attr.dest_qp_num) == (gid, qpn))?;
+        Some(qp.info.qpn)
+    }
+
     /// A QP as it is now.
     pub fn qp_status(&self, qpn: Qpn) -> Option<QpStatus> {
         let qp = self.qps.get(&qpn)?;

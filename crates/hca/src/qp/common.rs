@@ -270,17 +270,7 @@ impl Cx<'_> {
 
     pub(crate) fn drop_packet(&mut self, route: &Route, packet: &Packet, cause: Cause) {
         self.qp.counters.packets_dropped += 1;
-        let Headers {
-            opcode, dest_qp, ..
-        } = packet.headers;
-        self.report(
-            Subject::Dropped {
-                opcode,
-                route: *route,
-                dest_qp,
-            },
-            cause,
-        );
+        self.report(Subject::dropped(route, packet), cause);
     }
 
     /// Raises an event for everyone who has the QP open.

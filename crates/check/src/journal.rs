@@ -1,0 +1,221 @@
+//! The last few distinct things that went wrong in a run.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::FxHasher;
+use softhca_hca::{Instant, Subject};
+use softhca_types::Reason;
+
+use crate::{Account, Refused};
+
+/// How many reasons of each weight are kept.
+const KEPT: usize = 8;
+
+/// The longest verb or message that a client may leave here.
+const MAX_TEXT: usize = 1024;
+
+/// Reasons that differ only in their numbers count as one, of which the latest is kept. Packets
+/// that were dropped or must be repeated are kept apart, so that no flood of them hides a failure.
+#[derive(Clone, Debug, Default)]
+pub struct Journal {
+    /// Oldest first.
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    likeness: Likeness,
+    count: u64,
+    time: Instant,
+    story: Story,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Likeness {
+    Refusal(u64),
+    Completion { code: u16, root: u16 },
+    Packet { root: u16, is_passing: bool },
+}
+
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a flood must not allocate")]
+enum Story {
+    Refused(Refused),
+    Incident(Account),
+}
+
+impl Entry {
+    fn is_passing(&self) -> bool {
+        matches!(self.likeness, Likeness::Packet { is_passing, .. } if is_passing)
+    }
+}
+
+impl Journal {
+    /// Notes an incident.
+    pub fn incident(&mut self, now: Instant, account: &Account) {
+        let root = account.root().code();
+        let likeness = match account.incident.subject {
+            Subject::Completion { .. } => {
+                // The completion's sentence says what became of the packets.
+                self.entries.retain(
+                    |entry| !matches!(entry.likeness, Likeness::Packet { root: own, .. } if own == root),
+                );
+                let code = account.incident.cause.code();
+                Likeness::Completion { code, root }
+            }
+            _ => Likeness::Packet {
+                root,
+                is_passing: account.is_passing(),
+            },
+        };
+        self.add(Entry {
+            likeness,
+            count: 1,
+            time: now,
+            story: Story::Incident(account.clone()),
+        });
+    }
+
+    /// Notes a refusal.
+    pub fn refused(&mut self, now: Instant, mut refused: Refused) {
+        let mut shape = FxHasher::default();
+        for text in [&mut refused.verb, &mut refused.refusal.message] {
+            text.truncate(text.floor_char_boundary(MAX_TEXT));
+            text.shrink_to_fit();
+            text.split(' ')
+                .filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()))
+                .for_each(|word| word.hash(&mut shape));
+        }
+        self.add(Entry {
+            likeness: Likeness::Refusal(shape.finish()),
+            count: 1,
+            time: now,
+            story: Story::Refused(refused),
+        });
+    }
+
+    fn add(&mut self, mut new: Entry) {
+        let same = (self.entries.iter()).rposition(|entry| entry.likeness == new.likeness);
+        if let Some(at) = same {
+            new.count += self.entries.remove(at).count;
+        } else {
+            let rivals = self.entries.iter().enumerate().rev();
+            let mut rivals = rivals.filter(|(_, entry)| entry.is_passing() == new.is_passing());
+            if let Some((oldest, _)) = rivals.nth(KEPT - 1) {
+                self.entries.remove(oldest);
+            }
+        }
+        self.entries.push(new);
+    }
+
+    /// The last reasons of several journals, oldest first. Failures crowd out the rest.
+    pub fn reasons<'a>(journals: impl IntoIterator<Item = &'a Self>) -> Vec<Reason> {
+        let mut all: Vec<_> = journals.into_iter().flat_map(|it| &it.entries).collect();
+        all.sort_by_key(|entry| entry.time);
+        let mut merged = Self::default();
+        all.into_iter().for_each(|entry| merged.add(entry.clone()));
+        let mut excess = merged.entries.len().saturating_sub(KEPT);
+        merged.entries.retain(|entry| {
+            let goes = excess > 0 && entry.is_passing();
+            excess -= usize::from(goes);
+            !goes
+        });
+        let reason = |Entry { count, story, .. }| match story {
+            Story::Refused(refused) => Reason {
+                text: refused.to_string(),
+                count,
+                code: None,
+            },
+            Story::Incident(account) => Reason {
+                text: account.to_string(),
+                count,
+                code: Some(account.root().code()),
+            },
+        };
+        merged.entries.into_iter().map(reason).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use softhca_hca::{Incident, Route};
+    use softhca_types::{Cause, Qpn, refusal};
+
+    use super::*;
+    use crate::Process;
+
+    fn refuse(journal: &mut Journal, time: u64, message: &str) {
+        let refused = Refused {
+            verb: "ibv_create_qp".into(),
+            process: Process::default(),
+            refusal: refusal!(EINVAL, "{message}"),
+        };
+        journal.refused(Instant(time), refused);
+    }
+
+    fn drop_packet(journal: &mut Journal, time: u64, cause: Cause) {
+        let subject = Subject::Dropped {
+            opcode: Default::default(),
+            route: Route::default(),
+            dest_qp: Qpn(7),
+            src_qp: None,
+        };
+        let account = Account {
+            incident: Incident {
+                qp: None,
+                peer: None,
+                subject,
+                cause,
+            },
+            end: None,
+            process: Process::default(),
+            sender: None,
+            is_silent: false,
+            evidence: None,
+        };
+        journal.incident(Instant(time), &account);
+    }
+
+    #[test]
+    fn reasons_that_differ_in_numbers_count_as_one() {
+        let mut journal = Journal::default();
+        for size in [1024, 512, 256] {
+            refuse(&mut journal, 0, &format!("max_inline_data is {size}"));
+        }
+        let [reason] = Journal::reasons([&journal]).try_into().unwrap();
+        assert_eq!(
+            (reason.text.as_str(), reason.count),
+            (
+                "ibv_create_qp failed with EINVAL: max_inline_data is 256",
+                3
+            )
+        );
+    }
+
+    #[test]
+    fn dropped_packets_do_not_hide_failures() {
+        let mut journal = Journal::default();
+        for letter in 'a'..='z' {
+            refuse(&mut journal, 0, &letter.to_string());
+        }
+        for time in 1..1000 {
+            drop_packet(&mut journal, time, Cause::NoReceive);
+            drop_packet(&mut journal, time, Cause::PortDown);
+        }
+        assert_eq!(journal.entries.len(), KEPT + 2);
+        let reasons = Journal::reasons([&journal]);
+        let letters = reasons.iter().map(|reason| reason.text.chars().last());
+        assert_eq!(letters.flatten().collect::<String>(), "stuvwxyz");
+    }
+
+    #[test]
+    fn journals_merge_in_order_of_time() {
+        let (mut outer, mut inner) = <(Journal, Journal)>::default();
+        drop_packet(&mut outer, 3, Cause::NoReceive);
+        drop_packet(&mut inner, 1, Cause::NoReceive);
+        drop_packet(&mut inner, 2, Cause::PortDown);
+        let reasons = Journal::reasons([&outer, &inner]);
+        let seen = Vec::from_iter(reasons.iter().map(|reason| (reason.code, reason.count)));
+        assert_eq!(seen, [(Some(0x50b), 1), (Some(0x401), 2)]);
+    }
+}
