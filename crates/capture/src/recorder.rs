@@ -2,10 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
 
-use crossbeam::channel::{Receiver, SendTimeoutError, Sender, bounded};
+use crossbeam::channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
 use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
@@ -32,7 +31,8 @@ pub struct Recorder {
     /// `None` once the capture has stopped.
     chunks: Option<Sender<Vec<u8>>>,
     stalled: bool,
-    writer: JoinHandle<io::Result<()>>,
+    /// What the writer has done: a chunk's success, or its last word.
+    progress: Receiver<io::Result<()>>,
 }
 
 impl Recorder {
@@ -49,15 +49,16 @@ impl Recorder {
             .map_err(io::Error::other)?;
 
         let (chunks, queue) = bounded(QUEUED_CHUNKS);
-        let writer = std::thread::Builder::new()
+        let (reporter, progress) = bounded(1);
+        std::thread::Builder::new()
             .name("capture".into())
-            .spawn(|| write(file, queue))?;
+            .spawn(|| write(file, queue, reporter))?;
         let mut recorder = Self {
             encoder,
             frame: Vec::new(),
             chunks: Some(chunks),
             stalled: false,
-            writer,
+            progress,
         };
         recorder.flush();
         Ok(recorder)
@@ -120,28 +121,36 @@ impl Recorder {
     /// Waits until everything is written, and reports what stopped the capture early.
     pub fn finish(mut self) -> io::Result<()> {
         self.flush();
-        if self.stalled {
-            return Err(io::Error::new(
-                io::ErrorKind::TimedOut,
-                format!("the file took no data for {PATIENCE:?}"),
-            ));
-        }
         drop(self.chunks);
-        self.writer
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let patience = if self.stalled {
+            Duration::ZERO
+        } else {
+            PATIENCE
+        };
+        loop {
+            match self.progress.recv_timeout(patience) {
+                Ok(written) => written?,
+                Err(RecvTimeoutError::Disconnected) if !self.stalled => return Ok(()),
+                Err(_) => {
+                    let problem = format!("the file took no data for {PATIENCE:?}");
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, problem));
+                }
+            }
+        }
     }
 }
 
-fn write(mut file: File, chunks: Receiver<Vec<u8>>) -> io::Result<()> {
+fn write(mut file: File, chunks: Receiver<Vec<u8>>, progress: Sender<io::Result<()>>) {
     let mut length = 0;
-    for chunk in chunks {
+    while let Ok(chunk) = chunks.recv() {
         if let Err(error) = file.write_all(&chunk) {
             // Chunks end between packets, so this leaves a valid file. A pipe cannot be cut.
             _ = file.set_len(length);
-            return Err(error);
+            drop(chunks);
+            _ = progress.send(Err(error));
+            return;
         }
         length += chunk.len() as u64;
+        _ = progress.try_send(Ok(()));
     }
-    Ok(())
 }

@@ -148,6 +148,12 @@ impl<P: Clone> Stage<P> {
         self.delayed.first_key_value().map(|(slot, _)| slot.0)
     }
 
+    /// Whether a packet of the flow waits to be overtaken, so that all must be submitted.
+    #[inline]
+    pub fn is_reordering(&self, flow: impl FnOnce() -> u64) -> bool {
+        !self.aside.is_empty() && self.aside.contains_key(&flow())
+    }
+
     /// Whether no packet is held or delayed.
     pub fn is_empty(&self) -> bool {
         self.packets == 0

@@ -108,6 +108,17 @@ verbs! {
     }
 }
 
+impl Verb {
+    /// The verbs that are called on a QP, and that its selectors can pick.
+    pub const ON_A_QP: VerbSet = VerbSet::of(Self::PostSend)
+        .union(VerbSet::of(Self::PostRecv))
+        .union(VerbSet::of(Self::BindMw))
+        .union(VerbSet::of(Self::ModifyQp))
+        .union(VerbSet::of(Self::QueryQp))
+        .union(VerbSet::of(Self::AttachMcast))
+        .union(VerbSet::of(Self::DetachMcast));
+}
+
 impl fmt::Display for Verb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.function())

@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use crate::config::FabricOptions;
 use crate::daemon::{self, Lifetime, Spec, home};
 use crate::launcher::Target;
+use crate::log::say;
 
 /// Serve a fabric in the foreground, until SIGINT or SIGTERM
 ///
@@ -73,7 +74,13 @@ impl Args {
             let lifetime = Lifetime::until_idle()?;
             daemon::spawn(&Spec { lifetime, ..spec })?;
         } else {
-            daemon::serve(spec)?;
+            if settings.seed.is_none() && settings.is_random() {
+                say(format_args!(
+                    "repeat this fabric's choices with --seed {}",
+                    spec.fabric.seed
+                ));
+            }
+            daemon::serve(spec, settings)?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -75,13 +75,21 @@ impl Lifetime {
 }
 
 /// Serves in the foreground. Once clients can connect, it prints the variable that they need.
-pub(crate) fn serve(spec: Spec) -> Result<()> {
+pub(crate) fn serve(spec: Spec, settings: Settings) -> Result<()> {
     let socket = spec.socket.display().to_string();
-    let daemon = Daemon::start(spec)?.with_context(|| {
+    let mut daemon = Daemon::start(spec)?.with_context(|| {
         format!("a daemon already listens at {socket}; choose another --fabric or --socket")
     })?;
+    let armed = daemon
+        .server
+        .arm(settings.faults, settings.capture.as_deref());
+    let capture = daemon.runtime.block_on(armed)?;
     println!("SOFTHCA_SOCKET={socket}");
-    daemon.serve(None)
+    daemon.serve(None)?;
+    let finished = capture.map(|capture| daemon.runtime.block_on(capture.finish()));
+    finished
+        .unwrap_or(Ok(()))
+        .context("the capture is incomplete")
 }
 
 /// The fields drop in order: the socket goes last, so a successor finds the addresses free.
@@ -127,7 +135,7 @@ impl Daemon {
         }))
     }
 
-    fn serve(mut self, starter: Option<UnixStream>) -> Result<()> {
+    fn serve(&mut self, starter: Option<UnixStream>) -> Result<()> {
         let (server, listener, lifetime) = (&self.server, &mut self.listener, self.lifetime);
         let [interrupt, terminate, hangup] = &mut self.signals;
         // Every connection holds a receiver, and so does the starter until it lets go.

@@ -63,5 +63,5 @@ pub(crate) fn serve_spawned() -> Result<()> {
     // A starter that has died shows as the end of the lifeline.
     let _ = starter.write_all(&encode(&reply)?);
     env::set_current_dir("/")?;
-    started?.map_or(Ok(()), |daemon| daemon.serve(Some(starter)))
+    started?.map_or(Ok(()), |mut daemon| daemon.serve(Some(starter)))
 }

@@ -7,6 +7,7 @@ use std::io;
 
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
+use softhca_fault::action::Damage;
 use softhca_hca::{Device, Route, Transmit, gid_of_lid, lid_of_gid};
 use softhca_types::{Cause, ClientId, DeviceId, FabricConfig, Gid, LinkLayer, Wire};
 use softhca_wire::Packet;
@@ -21,6 +22,8 @@ pub(crate) struct Link {
     /// The last lookup in `owners`. Packets come in runs.
     recent: (Gid, Option<DeviceId>),
     udp: Udp,
+    /// With this, packets from other hosts wait here for the fault rules and captures.
+    diverted: Option<Vec<(Route, Packet)>>,
     /// Packets that crossed a socket, by sending device and by sending process.
     udp_by_device: Vec<u64>,
     udp_by_client: FxHashMap<ClientId, u64>,
@@ -43,6 +46,7 @@ impl Link {
             owners,
             recent: (Gid::ZERO, None),
             udp: Udp::new(config, allow, backend)?,
+            diverted: None,
             udp_by_device: vec![0; config.devices.len()],
             udp_by_client: FxHashMap::default(),
         })
@@ -97,9 +101,49 @@ impl Link {
         devices[usize::from(from.0)].drop_packet(&route, &packet, cause);
     }
 
+    /// Like [`Self::send`], with a bit flipped after the ICRC has been computed.
+    pub(crate) fn send_damaged(
+        &mut self,
+        from: DeviceId,
+        transmit: Transmit,
+        damage: Damage,
+        devices: &mut [Device],
+    ) {
+        let dst = transmit.route.dst;
+        if self.wire == Wire::Auto && (self.owner(dst).is_some() || dst.is_multicast()) {
+            return self.deliver_damaged(&transmit, devices);
+        }
+        let place = self.udp.queued();
+        self.send(from, transmit, devices);
+        self.udp.damage(place, damage);
+    }
+
+    /// A packet in memory has no ICRC, and needs none: a CRC catches every single flipped bit.
+    pub(crate) fn deliver_damaged(
+        &mut self,
+        Transmit { route, packet, .. }: &Transmit,
+        devices: &mut [Device],
+    ) {
+        if let Some(owner) = self.owner(route.dst) {
+            devices[usize::from(owner.0)].drop_packet(route, packet, Cause::BadIcrc);
+        }
+    }
+
+    /// Chooses whether packets from other hosts wait for [`Self::take_diverted`].
+    pub(crate) fn divert(&mut self, divert: bool) {
+        self.diverted = divert.then(|| self.take_diverted());
+    }
+
+    pub(crate) fn take_diverted(&mut self) -> Vec<(Route, Packet)> {
+        self.diverted
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+    }
+
     /// Hands a packet to the device, or the devices, that it is for.
     #[inline]
-    fn deliver(&mut self, route: &Route, packet: Packet, devices: &mut [Device]) {
+    pub(crate) fn deliver(&mut self, route: &Route, packet: Packet, devices: &mut [Device]) {
         match self.owner(route.dst) {
             Some(owner) => devices[usize::from(owner.0)].handle_packet(route, packet),
             None => {
@@ -126,7 +170,12 @@ impl Link {
         let moved = self.udp.exchange(backend)?;
         while let Some(Arrival { route, packet }) = self.udp.next_arrival() {
             match packet {
-                Ok(packet) => self.deliver(&route, packet, devices),
+                Ok(packet) => match &mut self.diverted {
+                    Some(diverted) if !self.owners.contains_key(&route.src) => {
+                        diverted.push((route, packet))
+                    }
+                    _ => self.deliver(&route, packet, devices),
+                },
                 Err(error) => {
                     tracing::info!(
                         "dropped a datagram from {} to {}: {error}",

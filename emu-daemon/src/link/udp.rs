@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::Context;
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
+use softhca_fault::action::Damage;
 use softhca_hca::Route;
 use softhca_types::{FabricConfig, Gid, Wire};
 use softhca_wire::{Envelope, Packet, ParseError, ROCE_PORT, icrc};
@@ -43,6 +44,7 @@ struct Queued {
     route: Route,
     packet: Packet,
     is_local: bool,
+    damage: Option<Damage>,
 }
 
 pub(super) struct Udp {
@@ -201,7 +203,19 @@ impl Udp {
             route,
             packet,
             is_local,
+            damage: None,
         });
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Has the packet at this place in the queue, if there is one, leave with a flipped bit.
+    pub(super) fn damage(&mut self, place: usize, damage: Damage) {
+        if let Some(queued) = self.queue.get_mut(place) {
+            queued.damage = Some(damage);
+        }
     }
 
     #[inline]
@@ -302,6 +316,7 @@ impl Udp {
             route,
             ref packet,
             is_local,
+            ..
         }) = self.queue.front()
         else {
             return false;
@@ -334,7 +349,11 @@ impl Udp {
                 && length <= segment
                 && (envelope.ip_id == 0 || send.bytes.len() + length <= MAX_SEND)
         }) {
+            let payload = send.bytes.len() + next.packet.headers.opcode.header_len();
             next.packet.emit(&envelope, &mut send.bytes);
+            if let Some(damage) = next.damage {
+                damage.inflict(&mut send.bytes[payload..]);
+            }
             envelope.ip_id += 1;
             if !from.segments
                 || envelope.ip_id == MAX_SEGMENTS

@@ -52,7 +52,7 @@ impl Fabric {
             .as_ref()
             .or(self.config.devices.first().map(|device| &device.node));
         let on_node = all.filter(|(_, config)| Some(&config.node) == node);
-        let devices: Vec<_> = on_node
+        let mut devices: Vec<_> = on_node
             .map(|(id, config)| DeviceInfo {
                 id,
                 config: config.clone(),
@@ -63,7 +63,10 @@ impl Fabric {
             Some(node) if devices.is_empty() => {
                 Err(refusal!(ENODEV, "the fabric has no node {node:?}"))
             }
-            _ => Ok(Welcome { abi, devices }),
+            _ => {
+                devices.retain(|device| !self.faults.has_removed(device.id));
+                Ok(Welcome { abi, devices })
+            }
         }
     }
 
@@ -175,6 +178,7 @@ impl Fabric {
                 qps_connected,
             },
         );
+        self.introduce_to_rules(owner.client);
         Ok(owner.client)
     }
 
@@ -187,6 +191,7 @@ impl Fabric {
         if let Some(total) = client.hello.run.and_then(|run| self.departed.get_mut(&run)) {
             *total += counters;
         }
+        self.faults.remove_client(id);
         self.memory.remove_process(client.spaces);
         let drain = self.release(client.device, destroyed);
         self.reap(client.owner.context);
@@ -247,11 +252,13 @@ impl Fabric {
     }
 
     /// Starts keeping the counters of a run's processes after they are gone.
-    pub(crate) fn start_run(&mut self, run: RunId) {
+    pub(crate) fn start_run(&mut self, run: RunId, parent: Option<RunId>) {
+        self.faults.start_run(run, parent);
         self.departed.insert(run, Counters::default());
     }
 
     pub(crate) fn forget_run(&mut self, run: RunId) {
+        self.faults.forget_run(run);
         self.departed.remove(&run);
     }
 

@@ -13,6 +13,7 @@ use softhca_types::{ClientId, ContextId, Counters, DeviceId, FabricConfig, Handl
 use tokio::sync::oneshot;
 
 use super::clients::{Client, Context};
+use super::faults::Injector;
 use super::pipe::EventPipe;
 use super::{Plane, clock};
 use crate::dma::Memory;
@@ -39,6 +40,7 @@ pub(crate) struct Fabric {
     pub(super) config: FabricConfig,
     pub(super) devices: Vec<Device>,
     pub(super) link: Link,
+    pub(super) faults: Injector,
     pub(super) memory: Memory,
     pub(super) backend: Box<dyn Backend>,
     pub(super) contexts: Vec<Context>,
@@ -54,7 +56,7 @@ pub(crate) struct Fabric {
     /// The time of this turn.
     pub(super) now: Instant,
     cpu: usize,
-    transmits: Vec<Transmit>,
+    pub(super) transmits: Vec<Transmit>,
     ready: Vec<Token>,
 }
 
@@ -81,6 +83,7 @@ impl Fabric {
             config: config.clone(),
             devices: devices.collect(),
             link,
+            faults: Injector::new(config),
             memory: Memory::new(config.placement, config.seed, returner),
             backend,
             contexts: Vec::new(),
@@ -117,6 +120,7 @@ impl Fabric {
             self.wait(Some(Duration::ZERO))?;
         }
         let mut worked = self.link.exchange(&mut *self.backend, &mut self.devices)?;
+        worked |= self.serve_faults();
         for device in &mut self.devices {
             device.handle_time(self.now);
         }
@@ -153,6 +157,9 @@ impl Fabric {
             worked |= device.work(&mut self.memory.for_device(id), self.link.has_room());
             device.poll_transmits(&mut self.transmits);
             worked |= !self.transmits.is_empty();
+            if self.faults.is_active {
+                self.send_tapped(id);
+            }
             for transmit in self.transmits.drain(..) {
                 self.link.send(id, transmit, &mut self.devices);
             }
@@ -161,7 +168,8 @@ impl Fabric {
                 worked = true;
             }
         }
-        Ok(self.link.exchange(&mut *self.backend, &mut self.devices)? || worked)
+        worked |= self.link.exchange(&mut *self.backend, &mut self.devices)?;
+        Ok(self.serve_faults() || worked)
     }
 
     /// Lets the work that has been posted run, as far as it can without the client.
@@ -211,6 +219,7 @@ impl Fabric {
                 .devices
                 .iter_mut()
                 .filter_map(Device::poll_timeout)
+                .chain(self.faults.pause())
                 .min();
             let (patience, before) = (self.link.patience(), clock::now());
             let pipes = (!self.full_pipes.is_empty()).then_some(PIPE_RETRY);

@@ -3,6 +3,7 @@
 mod clients;
 mod clock;
 mod fabric;
+mod faults;
 mod idle;
 mod pipe;
 mod status;
@@ -19,6 +20,7 @@ pub(crate) use clients::Peer;
 use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 pub(crate) use fabric::Fabric;
+pub(crate) use faults::CaptureId;
 use idle::Idle;
 use ipnet::IpNet;
 use rustix::event::{EventfdFlags, eventfd};

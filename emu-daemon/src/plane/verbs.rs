@@ -227,7 +227,7 @@ impl Fabric {
                 call.drain = self.release(call.device, destroyed);
                 ok(())
             }
-            Verb::Ask(_) => Err(refusal!(EINVAL, "no fault rule watches that verb")),
+            Verb::Ask(asked) => ok(self.ask_rules(owner.client, call.device, &asked)?),
             Verb::Refused { .. } => ok(()),
             Verb::Close => {
                 call.drain = self

@@ -8,10 +8,12 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde_json::Value;
 use softhca_control::{ABI, FabricInfo, Report, Request, RunSpec};
+use softhca_fault::Scope;
 use softhca_types::{Refusal, RunId, refusal, require};
 
 use super::Server;
-use crate::daemon::Spec;
+use super::faults::Capture;
+use crate::daemon::{Lifetime, Spec};
 use crate::log;
 
 /// What all admin connections share.
@@ -19,6 +21,8 @@ pub(crate) struct Admin {
     info: FabricInfo,
     runs: RefCell<BTreeMap<RunId, Run>>,
     last_run: Cell<u32>,
+    /// The run that a private fabric was started for, which is its first.
+    owner: Option<RunId>,
 }
 
 /// A run is remembered until the outermost run around it ends, since that one reports on it.
@@ -38,6 +42,7 @@ impl Admin {
             },
             runs: RefCell::default(),
             last_run: Cell::default(),
+            owner: (spec.lifetime == Lifetime::WithStarter).then_some(RunId(1)),
         }
     }
 
@@ -50,6 +55,21 @@ impl Admin {
             }
         }
         family
+    }
+
+    /// Whose a rule or capture is. Only on a shared fabric are there others to leave alone.
+    pub(super) fn scope(&self, run: Option<RunId>) -> Result<Scope, Refusal> {
+        if let Some(run) = run {
+            require!(
+                self.runs.borrow().contains_key(&run),
+                ENOENT,
+                "there is no run {run}"
+            );
+        }
+        Ok(Scope {
+            run: run.or(self.owner),
+            confined: run.is_some() && self.owner.is_none(),
+        })
     }
 
     fn start_run(&self, parent: Option<RunId>) -> RunId {
@@ -89,6 +109,7 @@ pub(crate) struct Session {
     server: Rc<Server>,
     run: Option<RunId>,
     log: Option<log::Subscription>,
+    capture: Option<Capture>,
 }
 
 impl Session {
@@ -97,19 +118,47 @@ impl Session {
             server,
             run: None,
             log: None,
+            capture: None,
         }
     }
 
     pub(crate) async fn answer(
         &mut self,
         request: Request,
-        fds: Vec<OwnedFd>,
+        mut fds: Vec<OwnedFd>,
     ) -> Result<Value, Refusal> {
+        let (server, plane) = (&self.server, &self.server.plane);
         match request {
             Request::Fabric => json(&self.server.admin.info),
             Request::Status => json(self.server.plane.call(|fabric| fabric.status()).await),
             Request::StartRun(spec) => json(self.start_run(spec, fds)?),
             Request::Report { run } => json(self.report(run).await?),
+            Request::FaultAdd(rule) => json(server.add_rule(*rule).await?),
+            Request::FaultList => json(plane.call(|fabric| fabric.list_rules()).await),
+            Request::FaultWait(wait) => json(server.await_rule(wait).await?),
+            Request::FaultRelease { name } => {
+                json(plane.call(move |fabric| fabric.release_rule(&name)).await?)
+            }
+            Request::FaultRemove { name } => {
+                json(plane.call(move |fabric| fabric.remove_rule(&name)).await?)
+            }
+            Request::FaultClear { run } => json(server.clear_rules(run).await?),
+            Request::Port(change) => json(
+                plane
+                    .call(move |fabric| fabric.change_port(&change))
+                    .await?,
+            ),
+            Request::StartCapture => {
+                self.capture = Some(server.start_capture(self.run, fds.pop()).await?);
+                json(())
+            }
+            Request::EndCapture => {
+                let capture = self
+                    .capture
+                    .take()
+                    .ok_or_else(|| refusal!(EINVAL, "this connection has no capture"))?;
+                json(capture.finish().await?)
+            }
             _ => Err(refusal!(EINVAL, "that is not an admin request")),
         }
     }
@@ -124,7 +173,9 @@ impl Session {
             .map_err(|problem| refusal!(EINVAL, "log: {problem}"))?;
         let id = self.server.admin.start_run(spec.parent);
         self.run = Some(id);
-        self.server.plane.post(move |fabric| fabric.start_run(id));
+        self.server
+            .plane
+            .post(move |fabric| fabric.start_run(id, spec.parent));
         self.log = (fds.pop()).map(|socket| log::Subscription::new(id, level, socket));
         Ok(id)
     }
@@ -133,6 +184,12 @@ impl Session {
         let known = self.server.admin.runs.borrow().contains_key(&run);
         require!(known, ENOENT, "there is no run {run}");
         let family = self.server.admin.family(run);
+        let runs = family.clone();
+        let faults = self
+            .server
+            .plane
+            .call(move |fabric| fabric.rules_of(&runs))
+            .await;
         let counters = (self.server.plane)
             .call(move |fabric| fabric.counters(&family))
             .await;
@@ -140,7 +197,7 @@ impl Session {
         Ok(Report {
             seed,
             counters,
-            faults: Vec::new(),
+            faults,
         })
     }
 }
@@ -148,6 +205,9 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if let Some(run) = self.run {
+            self.server
+                .plane
+                .post(move |fabric| fabric.clear_rules(Some(run)));
             let ended = self.server.admin.end_run(run);
             (self.server.plane)
                 .post(|fabric| ended.into_iter().for_each(|run| fabric.forget_run(run)));

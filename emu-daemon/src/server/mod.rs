@@ -2,6 +2,7 @@
 
 mod admin;
 mod connection;
+mod faults;
 mod verbs;
 
 use std::rc::Rc;
@@ -41,7 +42,7 @@ pub(crate) async fn serve_connection(stream: UnixStream, server: Rc<Server>) {
             Request::Devices { hello } => {
                 let welcome = server
                     .plane
-                    .call(move |fabric| fabric.welcome(&hello))
+                    .call(move |fabric| fabric.list_devices(&hello))
                     .await;
                 connection.reply(welcome, &[]).await;
             }

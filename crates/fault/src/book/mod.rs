@@ -70,6 +70,21 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Another host, or a multicast group. Rules select only the near end of its packets.
+    pub fn outsider(party: Party) -> Self {
+        Self {
+            rules: SmallVec::new(),
+            layers: 0,
+            dice: Dice::default()
+                .with_text(&party.label)
+                .with(party.qp.map_or(0, |qp| qp.order.into())),
+            link: Dice::default()
+                .with_text(&party.node)
+                .with_text(&party.device),
+            party,
+        }
+    }
+
     /// Who was asked about.
     pub fn party(&self) -> &Party {
         &self.party
@@ -250,17 +265,7 @@ impl Book {
 
     /// Narrows the rules down to those that select `party`.
     pub fn select(&self, party: Party) -> Selection {
-        let mut selection = Selection {
-            rules: SmallVec::new(),
-            layers: 0,
-            dice: Dice::default()
-                .with_text(&party.label)
-                .with(party.qp.map_or(0, |qp| qp.order.into())),
-            link: Dice::default()
-                .with_text(&party.node)
-                .with_text(&party.device),
-            party,
-        };
+        let mut selection = Selection::outsider(party);
         for (&id, entry) in &self.entries {
             let party = &selection.party;
             let beside =
