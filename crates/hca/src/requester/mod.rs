@@ -139,7 +139,8 @@ impl Requester {
             } else {
                 0
             };
-            let waits = counts && self.stop == issue::Stop::PeerWindow;
+            let waits =
+                counts && self.stop == issue::Stop::PeerWindow && !self.pipeline.is_blocked();
             peers.settle(
                 qp.path.route.dst,
                 qp.info.qpn,

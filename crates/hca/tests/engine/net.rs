@@ -1,0 +1,173 @@
+//! Two nodes and the link between them, which carries bytes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use softhca_hca::{Instant, Route, Transmit};
+use softhca_types::*;
+use softhca_wire::{Packet, icrc};
+
+use crate::node::{Node, Qp, config};
+
+pub(crate) const LATENCY: Duration = Duration::from_micros(5);
+
+/// What the link does with a packet: each copy's delay, and a bit to flip in it.
+pub(crate) type Fate = Vec<(Duration, Option<usize>)>;
+
+pub(crate) struct Net {
+    pub(crate) nodes: [Node; 2],
+    pub(crate) now: Instant,
+    pub(crate) fate: Box<dyn FnMut(&Transmit) -> Fate>,
+    /// Every packet that was sent, with its sender.
+    pub(crate) log: Vec<(usize, Transmit)>,
+    in_flight: BTreeMap<(Instant, usize), (usize, Route, Bytes)>,
+    copies: usize,
+}
+
+impl Net {
+    /// With `apart`, each node takes the other for another host.
+    pub(crate) fn new(memory: usize, apart: bool) -> Self {
+        let nodes = [0, 1].map(|index| {
+            let devices = if apart {
+                vec![config(index)]
+            } else {
+                vec![config(0), config(1)]
+            };
+            let fabric = FabricConfig {
+                devices,
+                wire: Wire::Auto,
+                placement: Placement::TailLast,
+                seed: 0,
+                timer_scale: 1.0,
+            };
+            Node::new(&config(index), &fabric, memory)
+        });
+        let fate = Box::new(|_: &Transmit| vec![(LATENCY, None)]);
+        Self {
+            nodes,
+            now: Instant(0),
+            fate,
+            log: Vec::new(),
+            in_flight: BTreeMap::new(),
+            copies: 0,
+        }
+    }
+
+    /// Loses the packets that `lost` picks.
+    pub(crate) fn lose(&mut self, mut lost: impl FnMut(&Transmit) -> bool + 'static) {
+        self.fate = Box::new(move |transmit| {
+            if lost(transmit) {
+                Vec::new()
+            } else {
+                vec![(LATENCY, None)]
+            }
+        });
+    }
+
+    /// A QP on each node, connected after `adjust` has seen each side's attributes.
+    pub(crate) fn pair(
+        &mut self,
+        qp_type: QpType,
+        depth: u32,
+        adjust: impl Fn(usize, &mut QpAttr),
+    ) -> [Qp; 2] {
+        let qps = self
+            .nodes
+            .each_mut()
+            .map(|node| node.create_qp(qp_type, depth));
+        for side in 0..2 {
+            let mut attr = QpAttr {
+                path_mtu: Some(Mtu::Mtu1024),
+                dest_qp_num: qps[1 - side].new.qpn,
+                access: Access::REMOTE,
+                ah: self.nodes[side].ah(&self.nodes[1 - side]),
+                port_num: PORT,
+                max_rd_atomic: 4,
+                max_dest_rd_atomic: 4,
+                min_rnr_timer: 12,
+                timeout: 14,
+                retry_cnt: 7,
+                rnr_retry: 7,
+                ..QpAttr::default()
+            };
+            adjust(side, &mut attr);
+            self.nodes[side].connect(&qps[side], qp_type, attr);
+        }
+        qps
+    }
+
+    /// Lets both nodes work, without any time passing.
+    pub(crate) fn work(&mut self) {
+        for side in 0..2 {
+            for transmit in self.nodes[side].work() {
+                for (delay, flip) in (self.fate)(&transmit) {
+                    let mut bytes = Vec::new();
+                    transmit.packet.emit(&transmit.route.envelope(), &mut bytes);
+                    if let Some(bit) = flip.map(|bit| bit % (8 * bytes.len())) {
+                        bytes[bit / 8] ^= 1 << (bit % 8);
+                    }
+                    self.copies += 1;
+                    self.in_flight.insert(
+                        (self.now + delay, self.copies),
+                        (1 - side, transmit.route, bytes.into()),
+                    );
+                }
+                self.log.push((side, transmit));
+            }
+        }
+    }
+
+    /// Works, and jumps to the next arrival or deadline up to `limit`. Returns false if there is none.
+    pub(crate) fn step(&mut self, limit: Instant) -> bool {
+        self.work();
+        let arrival = self.in_flight.keys().next().map(|(time, _)| *time);
+        let deadlines = self
+            .nodes
+            .iter_mut()
+            .filter_map(|node| node.device.poll_timeout());
+        let Some(next) = deadlines.chain(arrival).min().filter(|next| *next <= limit) else {
+            return false;
+        };
+        self.set_time(next);
+        while let Some(first) = self
+            .in_flight
+            .first_entry()
+            .filter(|first| first.key().0 <= next)
+        {
+            let (to, route, bytes) = first.remove();
+            if icrc::verify_exact(&route.envelope(), &bytes).is_ok() {
+                self.nodes[to]
+                    .device
+                    .handle_packet(&route, Packet::parse(bytes).unwrap());
+            }
+        }
+        true
+    }
+
+    pub(crate) fn set_time(&mut self, now: Instant) {
+        self.now = self.now.max(now);
+        for node in &mut self.nodes {
+            node.device.handle_time(self.now);
+        }
+    }
+
+    /// Runs until nothing more happens within `time`. The clock stays at the last event.
+    pub(crate) fn run_for(&mut self, time: Duration) {
+        let limit = self.now + time;
+        while self.step(limit) {}
+    }
+
+    pub(crate) fn run(&mut self) {
+        self.run_for(Duration::from_secs(60));
+    }
+
+    /// The opcode and PSN of what a side has sent since this was last asked.
+    pub(crate) fn sent(&mut self, side: usize) -> Vec<(&'static str, u32)> {
+        let own = self.log.extract_if(.., |(sender, _)| *sender == side);
+        own.map(|(_, Transmit { packet, .. })| {
+            (packet.headers.opcode.name(), packet.headers.psn.value())
+        })
+        .collect()
+    }
+}
