@@ -4,5 +4,10 @@
 mod harness;
 
 mod environment;
+mod fabrics;
 mod launcher;
 mod lifecycle;
+mod locked_down;
+mod status;
+mod stock;
+mod tools;

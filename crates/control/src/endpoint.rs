@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::net::sockopt::socket_peercred;
+use nix::sys::socket::{getsockopt, sockopt};
 use rustix::process::geteuid;
 
 use crate::Connection;
@@ -50,13 +50,12 @@ impl Connection {
     /// `SOFTHCA_DAEMON_UID`.
     pub fn connect_running(path: &Path) -> io::Result<Self> {
         let socket = UnixStream::connect(path)?;
-        let owner = socket_peercred(&socket)?.uid;
-        let named =
-            variable("SOFTHCA_DAEMON_UID").is_some_and(|uid| *uid == *owner.as_raw().to_string());
-        if owner == geteuid() || owner.is_root() || named {
+        // Not through rustix, which cannot hold the pid 0 of a peer in another PID namespace.
+        let owner = getsockopt(&socket, sockopt::PeerCredentials)?.uid();
+        let named = variable("SOFTHCA_DAEMON_UID").is_some_and(|uid| *uid == *owner.to_string());
+        if [geteuid().as_raw(), 0].contains(&owner) || named {
             return Ok(socket.into());
         }
-        let owner = owner.as_raw();
         let message = format!(
             "the daemon belongs to user {owner}, who could read and write this process's memory; \
              set SOFTHCA_DAEMON_UID={owner} to allow that"

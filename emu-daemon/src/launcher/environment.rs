@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 
 use anyhow::{Result, bail};
@@ -102,17 +103,14 @@ impl Environment {
     fn inject(&mut self, directory: &Path) {
         let library = directory.join(library::NAME);
         // The user's preloads stay in front, where a sanitizer or a verbs shim has to be.
-        let is_verbs = |entry: &&str| entry.contains("libibverbs");
-        let preloads = list("LD_PRELOAD", &[':', ' ']);
-        let (verbs, mut preloads): (Vec<_>, Vec<_>) =
-            preloads.iter().map(String::as_str).partition(is_verbs);
-        let ours = library.to_string_lossy();
-        preloads.extend([&*ours].into_iter().chain(verbs));
-        self.set("LD_PRELOAD", preloads.join(":"));
+        let is_verbs = |entry: &OsString| entry.to_string_lossy().contains("libibverbs");
+        let (verbs, others): (Vec<_>, Vec<_>) =
+            list("LD_PRELOAD", b": ").into_iter().partition(is_verbs);
+        let preloads = [others, vec![library.clone().into()], verbs].concat();
+        self.set("LD_PRELOAD", preloads.join(OsStr::new(":")));
 
-        let mut search = list("LD_LIBRARY_PATH", &[':']);
-        search.insert(0, directory.to_string_lossy().into_owned());
-        self.set("LD_LIBRARY_PATH", search.join(":"));
+        let search = [vec![directory.into()], list("LD_LIBRARY_PATH", b":")].concat();
+        self.set("LD_LIBRARY_PATH", search.join(OsStr::new(":")));
         self.set("NCCL_IBVERBS_LIB", library);
     }
 
@@ -136,11 +134,13 @@ impl Environment {
 }
 
 /// The entries of a loader variable, without those that an enclosing run added.
-fn list(name: &str, separators: &[char]) -> Vec<String> {
-    let value = env::var_os(name).unwrap_or_default();
-    (value.to_string_lossy().split(separators))
-        .filter(|entry| !entry.is_empty() && !entry.contains("/softhca-lib-"))
-        .map(str::to_owned)
+fn list(name: &str, separators: &[u8]) -> Vec<OsString> {
+    let Some(value) = variable(name) else {
+        return Vec::new();
+    };
+    (value.as_bytes().split(|byte| separators.contains(byte)))
+        .map(|entry| OsStr::from_bytes(entry).to_owned())
+        .filter(|entry| !entry.to_string_lossy().contains("/softhca-lib-"))
         .collect()
 }
 

@@ -97,7 +97,9 @@ pub(crate) fn with_identity<T>(body: impl FnOnce(&Identity) -> T) -> Result<T> {
     Ok(body(match &mut *identity {
         Some(identity) => identity,
         none => none.insert(Identity {
-            memory: open_memory()?,
+            // Otherwise the program could only say "Permission denied".
+            memory: open_memory()
+                .inspect_err(|refusal| crate::log::warn(format_args!("{refusal}")))?,
             guard: map_guard(),
         }),
     }))
