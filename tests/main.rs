@@ -11,3 +11,4 @@ mod locked_down;
 mod status;
 mod stock;
 mod tools;
+mod verbs;

@@ -28,6 +28,7 @@ macro_rules! subcommands {
 
 mod completions;
 mod daemon;
+mod demo;
 mod env;
 mod fault;
 mod port;
@@ -41,6 +42,7 @@ subcommands! {
     Run => run,
     Daemon => daemon,
     Status => status,
+    Demo => demo,
     Fault => fault,
     Port => port,
     Sweep => sweep,
