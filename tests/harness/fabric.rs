@@ -64,6 +64,14 @@ impl Sandbox {
         let client = place.run(&with_port(client)).success();
         [server.finish().success(), client]
     }
+
+    /// Like [`Self::serve`], for programs that meet through the connection manager.
+    #[track_caller]
+    pub(crate) fn serve_cm(&self, server: &str, client: &str) -> [Outcome; 2] {
+        let server = self.start_listener(server);
+        let client = self.run(client).success();
+        [server.finish().success(), client]
+    }
 }
 
 impl Deref for Fabric {

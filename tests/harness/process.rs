@@ -101,6 +101,13 @@ impl Process {
         rest(&text).unwrap_or_else(|| panic!("no {marker:?} from {self}"))
     }
 
+    /// Waits for `text` on standard error.
+    #[track_caller]
+    pub(crate) fn wait_for_log(&self, text: &str) {
+        let log = self.stderr.until(|log| log.contains(text));
+        assert!(log.contains(text), "no {text:?} from {self}");
+    }
+
     /// Waits until something listens on a TCP port, without connecting to it.
     #[track_caller]
     pub(crate) fn wait_for_port(&mut self, port: u16) {

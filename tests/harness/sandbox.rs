@@ -153,11 +153,25 @@ impl Sandbox {
     /// Starts `softhca run ARGUMENTS`, with a report.
     #[track_caller]
     pub(crate) fn start(&self, arguments: &str) -> Process {
+        self.start_under("", arguments)
+    }
+
+    /// Like [`Self::start`], and waits until the command listens through the connection manager.
+    #[track_caller]
+    pub(crate) fn start_listener(&self, arguments: &str) -> Process {
+        let process = self.start_under("env SOFTHCA_LOG=info", arguments);
+        process.wait_for_log("is listening on");
+        process
+    }
+
+    /// Starts `PREFIX softhca run ARGUMENTS`, with a report.
+    #[track_caller]
+    pub(crate) fn start_under(&self, prefix: &str, arguments: &str) -> Process {
         let report = format!(
             "report-{}.json",
             self.reports.fetch_add(1, Ordering::Relaxed)
         );
-        let mut process = self.spawn(&format!("softhca run --report {report} {arguments}"));
+        let mut process = self.spawn(&format!("{prefix} softhca run --report {report} {arguments}"));
         process.report = Some(self.path(report));
         process
     }

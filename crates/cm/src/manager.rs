@@ -114,13 +114,13 @@ impl Manager {
     }
 
     /// Takes note of a device's new GID table.
-    pub fn handle_gid_change(&mut self, device: DeviceId, gids: Vec<Gid>) {
+    pub fn handle_gid_change(&mut self, device: DeviceId, gids: &[Gid]) {
         self.topology.set_gids(device, gids);
     }
 
     /// Raises `RDMA_CM_EVENT_DEVICE_REMOVAL` on every id of a device.
     pub fn handle_device_removal(&mut self, device: DeviceId) {
-        self.topology.set_gids(device, Vec::new());
+        self.topology.set_gids(device, &[]);
         let ids = self
             .ids
             .ids

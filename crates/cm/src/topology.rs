@@ -43,8 +43,8 @@ impl Topology {
         &self.devices[usize::from(device.0)]
     }
 
-    pub(crate) fn set_gids(&mut self, device: DeviceId, gids: Vec<Gid>) {
-        self.devices[usize::from(device.0)].gids = gids;
+    pub(crate) fn set_gids(&mut self, device: DeviceId, gids: &[Gid]) {
+        gids.clone_into(&mut self.devices[usize::from(device.0)].gids);
     }
 
     fn find(&self, wanted: impl Fn(&DeviceConfig) -> bool) -> Option<DeviceId> {

@@ -19,67 +19,35 @@ const PREFIXES: [&[u8]; 2] = [b"/sys/class/infiniband", b"/dev/infiniband"];
 /// Room for a redirected path. It lies on the stack, which may be a signal handler's.
 const LONGEST: usize = 1024;
 
-/// The next definition of a function after ours.
-struct Next {
-    name: &'static CStr,
-    address: AtomicPtr<c_void>,
-}
-
-impl Next {
-    #[inline]
-    fn get(&self) -> *mut c_void {
-        match self.address.load(Ordering::Relaxed) {
-            found if !found.is_null() => found,
-            _ => self.look_up(),
-        }
-    }
-
-    #[cold]
-    fn look_up(&self) -> *mut c_void {
-        const OLDEST: &CStr = if cfg!(target_arch = "x86_64") {
-            c"GLIBC_2.2.5"
-        } else {
-            c"GLIBC_2.17"
-        };
-        let name = self.name.as_ptr();
-        // SAFETY: every argument is a C string or a handle that the loader defines.
-        let found = unsafe {
-            let mut found = null_mut();
-            // RTLD_NEXT finds nothing if libc was loaded before this library.
-            for handle in [libc::RTLD_NEXT, libc::RTLD_DEFAULT] {
-                let version = |version: &CStr| libc::dlvsym(handle, name, version.as_ptr());
-                let (plain, oldest) = (libc::dlsym(handle, name), version(OLDEST));
-                // Before glibc 2.36, RTLD_NEXT gives a function's oldest version. Since 2.33,
-                // `__xstat` and its kin have only that.
-                let newer = match self.name.to_bytes() {
-                    b"realpath" if plain == oldest => version(c"GLIBC_2.3"),
-                    b"glob" | b"glob64" if plain == oldest => version(c"GLIBC_2.27"),
-                    _ => null_mut(),
-                };
-                let mut candidates = [newer, plain, oldest].into_iter();
-                if let Some(next) = candidates.find(|it| !it.is_null() && !is_ours(*it)) {
-                    found = next;
-                    break;
-                }
-            }
-            libc::dlerror();
-            found
-        };
-        self.address.store(found, Ordering::Relaxed);
-        found
-    }
-}
-
-fn is_ours(function: *const c_void) -> bool {
-    let library = |address| {
-        // SAFETY: `Dl_info` is four pointers, which `dladdr` fills in or leaves null.
-        unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(address, &raw mut info);
-            info.dli_fbase
-        }
+/// Finds the definition of a function that ours hides.
+#[cold]
+fn look_up(name: &CStr, ours: *mut c_void) -> *mut c_void {
+    const OLDEST: &CStr = if cfg!(target_arch = "x86_64") {
+        c"GLIBC_2.2.5"
+    } else {
+        c"GLIBC_2.17"
     };
-    library(function) == library(is_ours as _)
+    // SAFETY: every argument is a C string or a handle that the loader defines.
+    let search = |handle| unsafe {
+        let version = |version: &CStr| libc::dlvsym(handle, name.as_ptr(), version.as_ptr());
+        let plain = libc::dlsym(handle, name.as_ptr());
+        // Since glibc 2.33, `__xstat` and its kin have only their oldest version. Before 2.36,
+        // RTLD_NEXT gives the oldest even where there is a newer one.
+        let found = match name.to_bytes() {
+            _ if plain.is_null() => version(OLDEST),
+            b"realpath" if plain == version(OLDEST) => version(c"GLIBC_2.3"),
+            b"glob" | b"glob64" if plain == version(OLDEST) => version(c"GLIBC_2.27"),
+            _ => plain,
+        };
+        libc::dlerror();
+        [found, plain]
+            .into_iter()
+            .find(|it| !it.is_null() && *it != ours)
+    };
+    // RTLD_NEXT finds nothing if libc was loaded before this library.
+    search(libc::RTLD_NEXT)
+        .or_else(|| search(libc::RTLD_DEFAULT))
+        .unwrap_or_default()
 }
 
 /// # Safety
@@ -174,23 +142,26 @@ macro_rules! hooks {
         #[used]
         #[unsafe(link_section = ".init_array")]
         static LOOK_UP: extern "C" fn() = {
-            extern "C" fn look_up() {
-                $($($name::NEXT.get();)+)+
+            extern "C" fn look_up_all() {
+                $($($name::next();)+)+
             }
-            look_up
+            look_up_all
         };
     };
     (@one $name:ident ($($before:ident: $before_type:ty),*; path; $($after:ident: $after_type:ty),*) $result:ty, $failed:expr) => {
         mod $name {
             use super::*;
 
-            pub(super) static NEXT: Next = Next {
-                name: match CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
-                    Ok(name) => name,
-                    Err(_) => unreachable!(),
-                },
-                address: AtomicPtr::new(null_mut()),
-            };
+            #[inline]
+            pub(super) fn next() -> *mut c_void {
+                static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+                const NAME: &[u8] = concat!(stringify!($name), "\0").as_bytes();
+                if NEXT.load(Ordering::Relaxed).is_null() {
+                    let name = CStr::from_bytes_with_nul(NAME).unwrap_or_default();
+                    NEXT.store(look_up(name, $name as _), Ordering::Relaxed);
+                }
+                NEXT.load(Ordering::Relaxed)
+            }
 
             #[unsafe(no_mangle)]
             unsafe extern "C-unwind" fn $name(
@@ -200,7 +171,7 @@ macro_rules! hooks {
                     unsafe extern "C-unwind" fn($($before_type,)* *const c_char, $($after_type),*) -> $result;
                 // SAFETY: the next definition has this type, and gets the caller's arguments.
                 unsafe {
-                    let Some(next) = std::mem::transmute::<*mut c_void, Option<Function>>(NEXT.get()) else {
+                    let Some(next) = std::mem::transmute::<*mut c_void, Option<Function>>(next()) else {
                         set_errno(Errno::ENOSYS);
                         return $failed;
                     };
