@@ -215,6 +215,15 @@ pub struct Keyed {
     pub key: Key,
 }
 
+/// Where a ring lies in a block of memory that holds many.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RingPlace {
+    /// Tells a connection's blocks apart, so that each is mapped once.
+    pub block: u64,
+    /// The ring's first byte in it.
+    pub offset: usize,
+}
+
 /// A new or resized CQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CreatedCq {
@@ -222,6 +231,8 @@ pub struct CreatedCq {
     pub handle: Handle,
     /// Its ring.
     pub layout: CqLayout,
+    /// Where in the descriptor, unless it is all of it.
+    pub place: Option<RingPlace>,
 }
 
 /// A new or modified SRQ.
@@ -233,6 +244,8 @@ pub struct CreatedSrq {
     pub srq_num: u32,
     /// Its ring.
     pub layout: SrqLayout,
+    /// Where in the descriptor, unless it is all of it.
+    pub place: Option<RingPlace>,
 }
 
 /// A new or opened QP.
@@ -246,4 +259,6 @@ pub struct CreatedQp {
     pub doorbell: Doorbell,
     /// Its granted capabilities and rings.
     pub layout: QpLayout,
+    /// Where in the descriptor, unless it is all of it.
+    pub place: Option<RingPlace>,
 }

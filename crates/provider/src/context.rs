@@ -147,6 +147,11 @@ impl Context {
 
     #[inline]
     pub(crate) fn ring(&self, doorbell: Doorbell) {
+        crate::idle::made_progress();
+        self.0
+            .page
+            .presence()
+            .announce_poster(rustix::thread::sched_getcpu());
         if self.0.page.ring(doorbell) {
             self.0.link.wake_daemon();
         }

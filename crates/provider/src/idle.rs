@@ -1,49 +1,54 @@
 //! What a poll does when it finds nothing.
 //!
 //! Verbs programs spin, and two of them with the daemon are three busy threads, often on two
-//! cores. One that never gives way costs the others a whole time slice per message.
+//! cores. One that never gives way costs the others a whole time slice per message. Yielding does
+//! not help: each terminal and the daemon are scheduled as groups of their own, and a yield counts
+//! only within a group. So a thread that is in the way naps, and the daemon wakes it.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::cell::Cell;
+use std::time::Duration;
 
-use rustix::thread::{sched_getcpu, sched_yield};
+use rustix::thread::sched_getcpu;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::context::Shared;
 
-/// Empty polls between yields while the daemon is elsewhere. The peer may be waiting for this core.
-const SPINS: u32 = 64;
+/// The longest nap. The program may be waiting for something besides its CQs.
+const NAP: Duration = Duration::from_micros(150);
 
-/// How often a CQ that stays empty asks whether the daemon still lives.
+/// Empty polls before the first nap while the daemon sleeps, in case the peer waits for this core.
+/// Each nap that brings nothing doubles the number, up to the most.
+const SPINS: u32 = 256;
+const MOST_SPINS: u32 = 32 * 1024;
+
+/// How often a thread that finds nothing asks whether the daemon still lives.
 const PROBE_MILLIS: u64 = 128;
 
-/// One CQ's run of empty polls. Threads may lose each other's updates, which does no harm.
-#[derive(Default)]
-pub(crate) struct Idle {
-    polls: AtomicU32,
-    probed: AtomicU64,
+thread_local! {
+    /// Empty polls since this thread last got somewhere, on any CQ.
+    static POLLS: Cell<u32> = const { Cell::new(0) };
 }
 
-impl Idle {
-    #[inline]
-    pub(crate) fn found_work(&self) {
-        self.polls.store(0, Relaxed);
+/// A poll has found something, or work has been posted.
+#[inline]
+pub(crate) fn made_progress() {
+    POLLS.set(0);
+}
+
+/// Called without the CQ's lock. `is_empty` looks again.
+pub(crate) fn found_nothing(context: &Shared, is_empty: impl FnOnce() -> bool) {
+    let polls = POLLS.get().wrapping_add(1);
+    POLLS.set(polls);
+    let (presence, cpu) = (context.page.presence(), sched_getcpu());
+    let daemon = presence.daemon_cpu();
+    let has_spun = polls >= SPINS && polls.is_power_of_two() || polls.is_multiple_of(MOST_SPINS);
+    if daemon.map_or(has_spun, |daemon| daemon == cpu) {
+        presence.nap(cpu, NAP, || presence.daemon_cpu() == daemon && is_empty());
     }
 
-    /// Called without the CQ's lock.
-    pub(crate) fn found_nothing(&self, context: &Shared) {
-        let polls = self.polls.load(Relaxed).wrapping_add(1);
-        self.polls.store(polls, Relaxed);
-        let page = &context.page;
-        let in_the_way = !page.daemon_sleeps() && page.daemon_cpu() == sched_getcpu();
-        if in_the_way || polls.is_multiple_of(SPINS) {
-            sched_yield();
-        }
-
-        let now = clock_gettime(ClockId::MonotonicCoarse);
-        let millis = (now.tv_sec * 1000 + now.tv_nsec / 1_000_000).cast_unsigned();
-        if millis.wrapping_sub(self.probed.load(Relaxed)) >= PROBE_MILLIS {
-            self.probed.store(millis, Relaxed);
-            context.link.probe();
-        }
-    }
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    context.link.probe_every(
+        PROBE_MILLIS,
+        (now.tv_sec * 1000 + now.tv_nsec / 1_000_000).cast_unsigned(),
+    );
 }

@@ -2,11 +2,11 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
-use softhca_control::{CallError, Connection, Hello, Opened, Request, Verb};
+use softhca_control::{CallError, Connection, Hello, Opened, Request, RingPlace, Verb};
 use softhca_queue::SharedMemory;
 use softhca_types::{Cause, Refusal, refusal};
 
@@ -29,6 +29,10 @@ pub(crate) struct Link {
     /// `None` once closed.
     descriptors: Mutex<Option<Arc<Descriptors>>>,
     gone: AtomicBool,
+    /// When [`Self::probe_every`] last probed, in milliseconds.
+    probed: AtomicU64,
+    /// The block that the last ring was cut from.
+    block: Mutex<Option<(u64, SharedMemory)>>,
 }
 
 /// The descriptors that an answer must carry.
@@ -52,6 +56,8 @@ impl Link {
             connection: ConnectionSlot::new(),
             descriptors: Mutex::default(),
             gone: AtomicBool::new(false),
+            probed: AtomicU64::new(0),
+            block: Mutex::default(),
         };
         let device = device.name().to_owned();
         let open = |hello| Request::Open { hello, device };
@@ -76,6 +82,27 @@ impl Link {
         })??;
         *slot = Some(connection);
         Ok(answer)
+    }
+
+    /// Maps the ring of an answer, which is `bytes` long.
+    pub(crate) fn map_ring(
+        &self,
+        fds: Vec<OwnedFd>,
+        place: Option<RingPlace>,
+        bytes: usize,
+    ) -> Result<SharedMemory> {
+        let Some(RingPlace { block, offset }) = place else {
+            return map(fds);
+        };
+        let known = self
+            .block
+            .lock()
+            .clone()
+            .filter(|(known, _)| *known == block);
+        let memory = known.map_or_else(|| map(fds), |(_, memory)| Ok(memory))?;
+        let ring = memory.part(offset, bytes);
+        *self.block.lock() = Some((block, memory));
+        ring.map_err(|error| Refusal::io("map the queue", error))
     }
 
     pub(crate) fn descriptors(&self) -> Result<Arc<Descriptors>> {
@@ -112,6 +139,8 @@ impl Link {
     /// Joins the inherited context, unless that turns out to have died with its daemon.
     fn join(&self, slot: &mut Option<Connection>) -> Result<()> {
         let descriptors = self.descriptors()?;
+        // The blocks of the new connection are numbered afresh.
+        *self.block.lock() = None;
         if !self.probe() {
             let join = |hello| Request::Join { hello };
             self.introduce::<()>(slot, join, Some(descriptors.cmd.as_fd()))?;
@@ -147,6 +176,15 @@ impl Link {
                 "{}, so the device has failed",
                 Cause::DaemonGone
             ));
+        }
+    }
+
+    /// Probes if that was last done `interval` or more before `now`.
+    #[inline]
+    pub(crate) fn probe_every(&self, interval: u64, now: u64) {
+        if now.wrapping_sub(self.probed.load(Ordering::Relaxed)) >= interval {
+            self.probed.store(now, Ordering::Relaxed);
+            self.probe();
         }
     }
 

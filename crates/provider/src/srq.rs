@@ -8,7 +8,6 @@ use softhca_queue::{Sge, WorkQueue};
 use softhca_types::{ObjectKind, SrqAttr, require};
 
 use crate::cq::Source;
-use crate::link::map;
 use crate::object::is_object;
 use crate::sync::Mutex;
 use crate::{Cq, Object, Pd, Result, Xrcd};
@@ -64,8 +63,13 @@ impl Pd {
                 softhca_fault::Verb::CreateSrq,
                 created.layout.bytes() as u64,
             )?;
+            let memory =
+                self.context
+                    .0
+                    .link
+                    .map_ring(fds, created.place, created.layout.bytes())?;
             let queue = SharedQueue {
-                ring: created.layout.view(map(fds)?),
+                ring: created.layout.view(memory),
                 unseen: 0,
                 flushed: 0..0,
             };
@@ -135,7 +139,12 @@ impl Srq {
                 srq_limit: limit,
             })?;
             if max_wr.is_some() {
-                queue.ring = modified.layout.view(map(fds)?);
+                let memory =
+                    self.context
+                        .0
+                        .link
+                        .map_ring(fds, modified.place, modified.layout.bytes())?;
+                queue.ring = modified.layout.view(memory);
             }
             Ok(())
         })

@@ -6,6 +6,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
 use crossbeam::utils::CachePadded;
@@ -17,9 +19,16 @@ pub(crate) const LINE: usize = size_of::<CachePadded<u64>>() / 8;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// A zero-filled mapping that lasts as long as its clones.
+static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
+static MAPPED_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// A zero-filled mapping, or part of one. The mapping lasts as long as any of these does.
 #[derive(Clone, Debug)]
-pub struct SharedMemory(Arc<Mapping>);
+pub struct SharedMemory {
+    mapping: Arc<Mapping>,
+    offset: usize,
+    bytes: usize,
+}
 
 #[derive(Debug)]
 struct Mapping {
@@ -64,26 +73,76 @@ impl SharedMemory {
 
     fn own(start: *mut AtomicU64, bytes: usize) -> io::Result<Self> {
         let start = NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?;
-        Ok(Self(Arc::new(Mapping { start, bytes })))
+        MAPPINGS.fetch_add(1, Relaxed);
+        MAPPED_BYTES.fetch_add(bytes, Relaxed);
+        Ok(Self {
+            mapping: Arc::new(Mapping { start, bytes }),
+            offset: 0,
+            bytes,
+        })
+    }
+
+    /// The `bytes` from `offset` on, which is a whole number of words.
+    pub fn part(&self, offset: usize, bytes: usize) -> io::Result<Self> {
+        if !offset.is_multiple_of(8) || offset.saturating_add(bytes) > self.bytes {
+            return Err(io::Error::other("the ring lies outside its memory"));
+        }
+        Ok(Self {
+            mapping: self.mapping.clone(),
+            offset: self.offset + offset,
+            bytes,
+        })
+    }
+
+    /// How many mappings this process has of this type, and their size together.
+    pub fn in_use() -> (usize, usize) {
+        (MAPPINGS.load(Relaxed), MAPPED_BYTES.load(Relaxed))
     }
 
     /// The size in bytes.
     pub fn size(&self) -> usize {
-        self.0.bytes
+        self.bytes
     }
 
-    /// The whole words of the mapping.
+    /// The whole words of the memory.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is page-aligned, this long, and alive while `self` is. Atomics may
-        // change under a shared reference.
-        unsafe { std::slice::from_raw_parts(self.0.start.as_ptr(), self.0.bytes / 8) }
+        let start = self.mapping.start.as_ptr();
+        // SAFETY: the part is aligned, lies in the mapping, and is alive while `self` is. Atomics
+        // may change under a shared reference.
+        unsafe { std::slice::from_raw_parts(start.byte_add(self.offset), self.bytes / 8) }
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        MAPPINGS.fetch_sub(1, Relaxed);
+        MAPPED_BYTES.fetch_sub(self.bytes, Relaxed);
         // SAFETY: no reference outlives the last clone. Unmapping a whole mapping cannot fail.
         let _ = unsafe { munmap(self.start.as_ptr().cast(), self.bytes) };
+    }
+}
+
+/// Waiting on the low half of a shared word.
+pub(crate) mod futex {
+    use std::sync::atomic::{AtomicU32, AtomicU64};
+    use std::time::Duration;
+
+    use rustix::thread::futex::{self, Flags, Timespec};
+
+    fn low_half(word: &AtomicU64) -> &AtomicU32 {
+        let half = usize::from(cfg!(target_endian = "big"));
+        // SAFETY: the half is aligned and lives as long as the word. Only the kernel reads it so.
+        unsafe { AtomicU32::from_ptr(word.as_ptr().cast::<u32>().add(half)) }
+    }
+
+    /// Returns early for any reason.
+    pub(crate) fn wait(word: &AtomicU64, value: u64, limit: Duration) {
+        let limit = Timespec::try_from(limit).unwrap_or_default();
+        let _ = futex::wait(low_half(word), Flags::empty(), value as u32, Some(&limit));
+    }
+
+    pub(crate) fn wake(word: &AtomicU64) {
+        let _ = futex::wake(low_half(word), Flags::empty(), i32::MAX.cast_unsigned());
     }
 }

@@ -3,15 +3,18 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::memory::{LINE, SharedMemory};
+use crate::presence::Presence;
 use crate::wake::{Doorbell, Doorbells};
 
 const SUMMARY: usize = 0;
+const POSTER_CPU: usize = 1;
 const ASLEEP: usize = LINE;
 const DAEMON_CPU: usize = LINE + 1;
 const RULE_GENERATION: usize = 2 * LINE;
 const STRICT: usize = 2 * LINE + 1;
 const WATCHED_VERBS: usize = 2 * LINE + 2;
-const BITS: usize = 3 * LINE;
+const NAPPER_CPU: usize = 3 * LINE;
+const BITS: usize = 4 * LINE;
 
 /// Doorbells, the daemon's sleep flag, and settings that must reach a provider that only spins.
 ///
@@ -70,22 +73,16 @@ impl ContextPage {
         self.doorbells().announce_sleep()
     }
 
-    /// Withdraws [`Self::announce_sleep`] and says where the daemon runs.
-    pub fn announce_awake(&self, cpu: usize) {
-        self.0.words()[ASLEEP].store(0, Relaxed);
-        self.0.words()[DAEMON_CPU].store(cpu as u64, Relaxed);
-    }
-
-    /// Whether the daemon sleeps and this context has not woken it. Only a hint.
+    /// Who runs where.
     #[inline]
-    pub fn daemon_sleeps(&self) -> bool {
-        self.0.words()[ASLEEP].load(Relaxed) != 0
-    }
-
-    /// The CPU that the daemon last ran on. Only a hint.
-    #[inline]
-    pub fn daemon_cpu(&self) -> usize {
-        self.0.words()[DAEMON_CPU].load(Relaxed) as usize
+    pub fn presence(&self) -> Presence<'_> {
+        let words = self.0.words();
+        Presence {
+            asleep: &words[ASLEEP],
+            daemon_cpu: &words[DAEMON_CPU],
+            poster_cpu: &words[POSTER_CPU],
+            napper_cpu: &words[NAPPER_CPU],
+        }
     }
 
     /// Changes whenever the fault rules for this context do. 0 means that there never were any.

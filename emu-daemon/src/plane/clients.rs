@@ -13,6 +13,7 @@ use softhca_types::{ClientId, ContextId, Counters, DeviceId, ObjectKind, Refusal
 use super::Fabric;
 use super::fabric::PipeId;
 use super::pipe::EventPipe;
+use super::rings::Rings;
 use crate::dma::{Process, ProcessSpaces};
 use crate::io::Token;
 
@@ -39,6 +40,7 @@ pub(super) struct Client {
     pub(super) pid: Option<i32>,
     pub(super) hello: Hello,
     pub(super) spaces: ProcessSpaces,
+    pub(super) rings: Rings,
     qps_connected: Rc<Cell<u32>>,
 }
 
@@ -101,7 +103,7 @@ impl Fabric {
             .map_err(failed)?;
         self.pipes.insert(PipeId::Async(id), events);
         let page = ContextPage::new(memory);
-        page.announce_awake(rustix::thread::sched_getcpu());
+        page.presence().announce_awake(self.idle.cpu);
         self.contexts.push(Context {
             id,
             device: device.id,
@@ -175,6 +177,7 @@ impl Fabric {
                 pid,
                 hello,
                 spaces,
+                rings: Rings::default(),
                 qps_connected,
             },
         );

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use super::clients::{Client, Context};
 use super::faults::Injector;
+use super::idle::Idle;
 use super::pipe::EventPipe;
 use super::{Plane, clock};
 use crate::dma::Memory;
@@ -55,7 +56,7 @@ pub(crate) struct Fabric {
     draining: Vec<(DeviceId, Drain, oneshot::Sender<()>)>,
     /// The time of this turn.
     pub(super) now: Instant,
-    cpu: usize,
+    pub(super) idle: Idle,
     pub(super) transmits: Vec<Transmit>,
     ready: Vec<Token>,
 }
@@ -94,7 +95,7 @@ impl Fabric {
             departed: FxHashMap::default(),
             draining: Vec::new(),
             now: clock::now(),
-            cpu: usize::MAX,
+            idle: Idle::new(),
             transmits: Vec::new(),
             ready: Vec::new(),
         })
@@ -112,7 +113,7 @@ impl Fabric {
     /// was anything to do.
     pub(super) fn turn(&mut self) -> io::Result<bool> {
         self.now = clock::now();
-        if self.cpu != rustix::thread::sched_getcpu() {
+        if self.idle.cpu != rustix::thread::sched_getcpu() {
             self.announce_awake();
         }
         // Packets come before timers: after a pause, the ACK may be lying in the socket.
@@ -132,6 +133,7 @@ impl Fabric {
             .filter(|context| context.page.is_rung())
         {
             let device = &mut self.devices[usize::from(device.0)];
+            self.idle.handle_doorbell(self.now, &page.presence());
             page.collect(device.doorbells(*id), |doorbell| {
                 device.handle_doorbell(*id, doorbell)
             });
@@ -141,6 +143,9 @@ impl Fabric {
                 break;
             }
             worked = true;
+        }
+        for context in self.contexts.iter().take_while(|_| worked) {
+            self.idle.look_after(self.now, &context.page.presence());
         }
         if !self.full_pipes.is_empty() {
             self.full_pipes
@@ -215,6 +220,10 @@ impl Fabric {
                 .iter()
                 .all(|context| context.page.announce_sleep());
         if is_idle {
+            let presences = self.contexts.iter().map(|context| context.page.presence());
+            presences
+                .filter(|presence| presence.napper_cpu().is_some())
+                .for_each(|presence| presence.end_nap());
             let deadline = self
                 .devices
                 .iter_mut()
@@ -238,9 +247,9 @@ impl Fabric {
     }
 
     fn announce_awake(&mut self) {
-        self.cpu = rustix::thread::sched_getcpu();
+        self.idle.cpu = rustix::thread::sched_getcpu();
         for context in &self.contexts {
-            context.page.announce_awake(self.cpu);
+            context.page.presence().announce_awake(self.idle.cpu);
         }
     }
 

@@ -6,6 +6,7 @@ mod fabric;
 mod faults;
 mod idle;
 mod pipe;
+mod rings;
 mod status;
 mod verbs;
 
@@ -21,7 +22,6 @@ use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 pub(crate) use fabric::Fabric;
 pub(crate) use faults::CaptureId;
-use idle::Idle;
 use ipnet::IpNet;
 use rustix::event::{EventfdFlags, eventfd};
 use softhca_types::FabricConfig;
@@ -114,7 +114,6 @@ impl Plane {
 
     fn run(&self, fabric: &mut Fabric) -> std::io::Result<()> {
         let inbox = &*self.0;
-        let mut idle = Idle::new();
         while !inbox.stopping.load(Ordering::Relaxed) {
             let job = inbox.jobs.pop();
             let mut worked = fabric.turn()?;
@@ -122,7 +121,7 @@ impl Plane {
                 job(fabric);
                 worked = true;
             }
-            if idle.should_sleep(worked, fabric) {
+            if fabric.idle.should_sleep(fabric.now, worked) {
                 inbox.asleep.store(true, Ordering::Relaxed);
                 fence(Ordering::SeqCst);
                 if inbox.jobs.is_empty() {

@@ -4,7 +4,8 @@ use std::os::fd::OwnedFd;
 
 use serde::Serialize;
 use softhca_control::{
-    Backing, CreatedCq, CreatedQp, CreatedSrq, Keyed, Memory, Reply, Verb, XrcSrq, encode,
+    Backing, CreatedCq, CreatedQp, CreatedSrq, Keyed, Memory, Reply, RingPlace, Verb, XrcSrq,
+    encode,
 };
 use softhca_hca::{Drain, Extent, NewQp, NewSrq, Owner, Space, XrcdName};
 use softhca_queue::SharedMemory;
@@ -14,6 +15,7 @@ use tokio::sync::oneshot;
 use super::Fabric;
 use super::fabric::PipeId;
 use super::pipe::EventPipe;
+use super::rings::{self, Rings};
 use crate::dma::{Mapping, ProcessSpaces};
 
 /// The reply to a verb.
@@ -34,12 +36,15 @@ struct Call {
     /// Those that go with the reply.
     fds: Vec<OwnedFd>,
     drain: Drain,
+    /// The client's, for the time of the call.
+    rings: Rings,
+    place: Option<RingPlace>,
 }
 
 impl Call {
     fn allocate(&mut self, bytes: usize) -> Result<SharedMemory, Refusal> {
-        let (memory, fd) = SharedMemory::create(bytes)
-            .map_err(|error| Refusal::io("make a ring in the daemon", error))?;
+        let (memory, fd, place) = self.rings.allocate(bytes)?;
+        self.place = place;
         self.fds.push(fd);
         Ok(memory)
     }
@@ -58,7 +63,7 @@ impl Fabric {
     ) -> Result<Answer, Refusal> {
         let client = self
             .clients
-            .get(&id)
+            .get_mut(&id)
             .ok_or_else(|| refusal!(EBADF, "the context has been closed"))?;
         let (owner, device, spaces) = (client.owner, client.device, client.spaces);
         let mut call = Call {
@@ -68,11 +73,15 @@ impl Fabric {
             given,
             fds: Vec::new(),
             drain: Drain::default(),
+            rings: std::mem::take(&mut client.rings),
+            place: None,
         };
         let name = verb.name();
-        let line = self
-            .dispatch(&mut call, verb)
-            .inspect_err(|refusal| self.refused(id, name, refusal))?;
+        let line = self.dispatch(&mut call, verb);
+        if let Some(client) = self.clients.get_mut(&id) {
+            client.rings = call.rings;
+        }
+        let line = line.inspect_err(|refusal| self.refused(id, name, refusal))?;
         Ok(Answer {
             line,
             fds: call.fds,
@@ -134,7 +143,8 @@ impl Fabric {
                 .alloc_mw(owner, pd, mw_type)
                 .and_then(|(handle, key)| ok(Keyed { handle, key })),
             Verb::AllocDm { length } => ok(device.alloc_dm(owner, length, || {
-                call.allocate(length.next_multiple_of(8) as usize)?;
+                call.fds
+                    .push(rings::create(length.next_multiple_of(8) as usize)?.1);
                 let mapping = Mapping::new(&call.fds[0], 0, length)
                     .map_err(|error| refusal!(ENOMEM, "{error}"))?;
                 Ok(self.memory.add_mapping(mapping))
@@ -163,15 +173,21 @@ impl Fabric {
                     ignore_overrun,
                     &mut |bytes| call.allocate(bytes),
                 )?;
-                ok(CreatedCq { handle, layout })
+                ok(CreatedCq {
+                    handle,
+                    layout,
+                    place: call.place,
+                })
             }
             Verb::ResizeCq { cq: handle, cqe } => {
                 self.settle();
                 let device = self.device_mut(call.device);
+                let layout =
+                    device.resize_cq(owner, handle, cqe, &mut |bytes| call.allocate(bytes))?;
                 ok(CreatedCq {
                     handle,
-                    layout: device
-                        .resize_cq(owner, handle, cqe, &mut |bytes| call.allocate(bytes))?,
+                    layout,
+                    place: call.place,
                 })
             }
             Verb::CreateSrq {
@@ -185,6 +201,7 @@ impl Fabric {
                     device.create_srq(owner, pd, max_wr, max_sge, xrc, &mut |bytes| {
                         call.allocate(bytes)
                     })?,
+                    call.place,
                 )
             }
             Verb::ModifySrq {
@@ -195,6 +212,7 @@ impl Fabric {
                 device.modify_srq(owner, srq, max_wr, srq_limit, &mut |bytes| {
                     call.allocate(bytes)
                 })?,
+                call.place,
             ),
             Verb::QuerySrq { srq } => ok(device.query_srq(owner, srq)?),
             Verb::OpenXrcd {
@@ -205,10 +223,13 @@ impl Fabric {
                 let name = shared.then(|| xrcd_name(call.given.as_ref())).transpose()?;
                 ok(device.open_xrcd(owner, name, create, exclusive)?)
             }
-            Verb::CreateQp(init) => {
-                created_qp(device.create_qp(owner, &init, &mut |bytes| call.allocate(bytes))?)
+            Verb::CreateQp(init) => created_qp(
+                device.create_qp(owner, &init, &mut |bytes| call.allocate(bytes))?,
+                call.place,
+            ),
+            Verb::OpenQp { xrcd, qp_num } => {
+                created_qp(device.open_qp(owner, xrcd, qp_num)?, call.place)
             }
-            Verb::OpenQp { xrcd, qp_num } => created_qp(device.open_qp(owner, xrcd, qp_num)?),
             Verb::ModifyQp { qp, attr, mask } => {
                 call.drain = device.modify_qp(owner, qp, &attr, mask)?;
                 // What the new state flushes is in the CQ by the time that the verb returns.
@@ -305,32 +326,32 @@ fn xrcd_name(file: Option<&OwnedFd>) -> Result<XrcdName, Refusal> {
     })
 }
 
-fn created_srq(
-    NewSrq {
+fn created_srq(new: NewSrq, place: Option<RingPlace>) -> Result<Vec<u8>, Refusal> {
+    let NewSrq {
         handle,
-        number,
+        number: srq_num,
         layout,
-    }: NewSrq,
-) -> Result<Vec<u8>, Refusal> {
+    } = new;
     ok(CreatedSrq {
         handle,
-        srq_num: number,
+        srq_num,
         layout,
+        place,
     })
 }
 
-fn created_qp(
-    NewQp {
+fn created_qp(new: NewQp, place: Option<RingPlace>) -> Result<Vec<u8>, Refusal> {
+    let NewQp {
         handle,
-        qpn,
+        qpn: qp_num,
         doorbell,
         layout,
-    }: NewQp,
-) -> Result<Vec<u8>, Refusal> {
+    } = new;
     ok(CreatedQp {
         handle,
-        qp_num: qpn,
+        qp_num,
         doorbell,
         layout,
+        place,
     })
 }

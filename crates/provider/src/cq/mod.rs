@@ -11,8 +11,7 @@ use softhca_queue::{CompletionQueue, Cqe};
 use softhca_types::{Handle, ObjectKind, Qpn, require};
 
 pub(crate) use self::source::Source;
-use crate::idle::Idle;
-use crate::link::map;
+use crate::idle;
 use crate::object::is_object;
 use crate::sync::{Mutex, MutexGuard};
 use crate::{CompChannel, Context, Object, Result, sys};
@@ -37,7 +36,6 @@ pub struct Cq(Arc<Inner>);
 struct Inner {
     object: Object,
     state: Arc<Mutex<State>>,
-    idle: Idle,
     channel: Option<CompChannel>,
 }
 
@@ -66,7 +64,14 @@ impl Context {
     /// `ibv_create_cq_ex`
     pub fn create_cq_with(&self, options: &CqOptions<'_>) -> Result<Cq> {
         self.verb("ibv_create_cq", || {
-            let (CreatedCq { handle, layout }, fds) = self.call_for_fds(&Verb::CreateCq {
+            let (
+                CreatedCq {
+                    handle,
+                    layout,
+                    place,
+                },
+                fds,
+            ) = self.call_for_fds(&Verb::CreateCq {
                 cqe: options.cqe,
                 channel: options.channel.map(|channel| channel.handle),
                 comp_vector: options.comp_vector,
@@ -75,7 +80,10 @@ impl Context {
             let object = Object::new(self, ObjectKind::Cq, handle);
             object.lock_memory(softhca_fault::Verb::CreateCq, layout.bytes() as u64)?;
             let state = Arc::new(Mutex::new(State {
-                ring: CompletionQueue::new(map(fds)?, layout),
+                ring: CompletionQueue::new(
+                    self.0.link.map_ring(fds, place, layout.bytes())?,
+                    layout,
+                ),
                 depth: layout.ring.depth,
                 sources: FxHashMap::default(),
             }));
@@ -89,7 +97,6 @@ impl Context {
             Ok(Cq(Arc::new(Inner {
                 object,
                 state,
-                idle: Idle::default(),
                 channel: options.channel.cloned(),
             })))
         })
@@ -161,8 +168,8 @@ impl Cq {
             }
             drop(state);
             match count {
-                0 => self.0.idle.found_nothing(&context.0),
-                _ => self.0.idle.found_work(),
+                0 => idle::found_nothing(&context.0, || self.lock().is_empty()),
+                _ => idle::made_progress(),
             }
             Ok(count)
         })
@@ -184,8 +191,9 @@ impl Cq {
                 cq: self.handle,
                 cqe,
             };
-            let (CreatedCq { layout, .. }, fds) = self.context.call_for_fds(&resize)?;
-            state.ring = CompletionQueue::new(map(fds)?, layout);
+            let (CreatedCq { layout, place, .. }, fds) = self.context.call_for_fds(&resize)?;
+            let memory = self.context.0.link.map_ring(fds, place, layout.bytes())?;
+            state.ring = CompletionQueue::new(memory, layout);
             state.depth = layout.ring.depth;
             self.locked.set(layout.bytes() as u64);
             Ok(state.depth)

@@ -16,7 +16,6 @@ pub use self::connect::Path;
 pub use self::post::{SendBatch, signaled};
 use crate::cq::Source;
 use crate::faults::{About, Exemption};
-use crate::link::map;
 use crate::object::is_object;
 use crate::sync::Mutex;
 use crate::verb::Attempt;
@@ -125,7 +124,11 @@ impl Pd {
             let mut qp = Inner::new(context, qp_type, &created, None);
             qp.object
                 .lock_memory(softhca_fault::Verb::CreateQp, created.layout.bytes() as u64)?;
-            let memory = QpMemory::new(map(fds)?, &created.layout);
+            let memory = context
+                .0
+                .link
+                .map_ring(fds, created.place, created.layout.bytes())?;
+            let memory = QpMemory::new(memory, &created.layout);
 
             let mut cqs: Vec<Cq> = [send_cq].into_iter().chain(recv_cq).cloned().collect();
             cqs.sort_by_key(|cq| cq.handle);
