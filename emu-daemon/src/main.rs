@@ -1,5 +1,6 @@
 //! The `softhca` command.
 
+mod bench;
 mod cli;
 mod config;
 mod daemon;

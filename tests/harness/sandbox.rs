@@ -171,7 +171,9 @@ impl Sandbox {
             "report-{}.json",
             self.reports.fetch_add(1, Ordering::Relaxed)
         );
-        let mut process = self.spawn(&format!("{prefix} softhca run --report {report} {arguments}"));
+        let mut process = self.spawn(&format!(
+            "{prefix} softhca run --report {report} {arguments}"
+        ));
         process.report = Some(self.path(report));
         process
     }

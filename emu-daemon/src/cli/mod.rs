@@ -26,6 +26,7 @@ macro_rules! subcommands {
     };
 }
 
+mod bench;
 mod completions;
 mod daemon;
 mod demo;
@@ -47,6 +48,7 @@ subcommands! {
     Port => port,
     Sweep => sweep,
     Trace => trace,
+    Bench => bench,
     Env => env,
     Profiles => profiles,
     Completions => completions,
