@@ -5,6 +5,7 @@ mod harness;
 
 mod environment;
 mod fabrics;
+mod faults;
 mod launcher;
 mod lifecycle;
 mod locked_down;

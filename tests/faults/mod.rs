@@ -1,0 +1,1 @@
+//! Fault injection, as programs see it.
