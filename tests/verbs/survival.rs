@@ -65,3 +65,8 @@ fn when_the_daemon_dies_work_is_flushed_calls_return_and_destroys_succeed() {
             .says("the softhca daemon has gone");
     }
 }
+
+#[test]
+fn a_client_that_scribbles_on_its_rings_fails_alone() {
+    c_case("scribbler", "", "");
+}
