@@ -294,4 +294,13 @@ impl Fabric {
             ..self.device(device).counters()
         }
     }
+
+    /// The state and traffic of every device's port.
+    pub(crate) fn port_readings(&self) -> Vec<(softhca_types::PortAttr, Counters)> {
+        let reading = |id| (self.device(id).port().clone(), self.device_counters(id));
+        (0..self.devices.len() as u16)
+            .map(DeviceId)
+            .map(reading)
+            .collect()
+    }
 }

@@ -13,6 +13,7 @@ use softhca_types::{ClientId, ContextId, Counters, DeviceId, FabricConfig, Handl
 use tokio::sync::oneshot;
 
 use super::clients::{Client, Context};
+use super::cm::Cm;
 use super::faults::Injector;
 use super::idle::Idle;
 use super::pipe::EventPipe;
@@ -42,6 +43,7 @@ pub(crate) struct Fabric {
     pub(super) devices: Vec<Device>,
     pub(super) link: Link,
     pub(super) faults: Injector,
+    pub(super) cm: Cm,
     pub(super) memory: Memory,
     pub(super) backend: Box<dyn Backend>,
     pub(super) contexts: Vec<Context>,
@@ -85,6 +87,7 @@ impl Fabric {
             devices: devices.collect(),
             link,
             faults: Injector::new(config),
+            cm: Cm::new(config),
             memory: Memory::new(config.placement, config.seed, returner),
             backend,
             contexts: Vec::new(),
@@ -125,6 +128,7 @@ impl Fabric {
         for device in &mut self.devices {
             device.handle_time(self.now);
         }
+        self.handle_cm_time();
         for Context {
             id, device, page, ..
         } in self
@@ -191,7 +195,7 @@ impl Fabric {
             Event::Completion { channel, cq } => {
                 self.send_event(PipeId::Channel(device, channel), EventRecord::for_cq(cq))
             }
-            Event::Mad { route, .. } => tracing::debug!("ignored a MAD from {}", route.src),
+            Event::Mad { route, mad } => self.handle_mad(device, route, &mad),
             Event::Incident(Incident {
                 qp, subject, cause, ..
             }) => {
@@ -228,6 +232,7 @@ impl Fabric {
                 .devices
                 .iter_mut()
                 .filter_map(Device::poll_timeout)
+                .chain(self.cm.deadline)
                 .chain(self.faults.pause())
                 .min();
             let (patience, before) = (self.link.patience(), clock::now());

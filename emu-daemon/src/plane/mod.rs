@@ -2,6 +2,7 @@
 
 mod clients;
 mod clock;
+mod cm;
 mod fabric;
 mod faults;
 mod idle;
@@ -18,6 +19,7 @@ use std::thread::JoinHandle;
 
 use anyhow::Context;
 pub(crate) use clients::Peer;
+pub(crate) use cm::{CmRequest, channel_id};
 use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 pub(crate) use fabric::Fabric;

@@ -1,12 +1,16 @@
 //! The control plane: answers the requests on the control socket.
 
 mod admin;
+mod cm;
 mod connection;
 mod faults;
+mod sysfs;
 mod verbs;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
+use anyhow::Context;
 use connection::Connection;
 use softhca_control::Request;
 use tokio::net::UnixStream;
@@ -17,6 +21,7 @@ use crate::plane::{Plane, PlaneThread};
 /// What all connections share.
 pub(crate) struct Server {
     admin: admin::Admin,
+    sysfs: RefCell<sysfs::Sysfs>,
     plane: Plane,
     _thread: PlaneThread,
 }
@@ -24,9 +29,12 @@ pub(crate) struct Server {
 impl Server {
     pub(crate) fn new(spec: Spec) -> anyhow::Result<Self> {
         let admin = admin::Admin::new(&spec);
+        let sysfs = sysfs::Sysfs::create(&crate::daemon::home::sysfs(&spec.socket), &spec.fabric);
+        let sysfs = sysfs.context("cannot write the sysfs tree")?.into();
         let (plane, _thread) = Plane::start(spec.fabric, spec.allow)?;
         Ok(Self {
             admin,
+            sysfs,
             plane,
             _thread,
         })
@@ -52,6 +60,10 @@ pub(crate) async fn serve_connection(stream: UnixStream, server: Rc<Server>) {
             Request::Join { hello } => {
                 verbs::serve(&mut connection, &server.plane, hello, None, fds).await
             }
+            Request::CmChannel { hello } => {
+                return cm::serve(connection, &server.plane, hello).await;
+            }
+            Request::RefreshSysfs => connection.reply(server.refresh_sysfs().await, &[]).await,
             request => {
                 // A request may wait, and its sender may give up.
                 let Some(answer) = connection.while_open(session.answer(request, fds)).await else {

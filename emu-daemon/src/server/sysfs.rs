@@ -1,0 +1,221 @@
+//! The files that programs see as `/sys/class/infiniband*` and `/dev/infiniband`.
+//!
+//! Each node has a tree, which the library's path hooks lead to. Names and formats are Linux's
+//! (Documentation/ABI/stable/sysfs-class-infiniband). What changes lies under `ports/`, and the
+//! hooks ask for it to be written just before it is read.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use softhca_types::{
+    Counters, DeviceConfig, FabricConfig, Gid, LinkLayer, PortAttr, PortState, Refusal,
+};
+
+use super::Server;
+
+/// The trees of all nodes.
+pub(super) struct Sysfs {
+    /// Each device, with the directory of its port.
+    ports: Vec<(DeviceConfig, PathBuf)>,
+    files: Files,
+}
+
+/// What every file holds, so that only changes are written.
+#[derive(Default)]
+struct Files(HashMap<PathBuf, String>);
+
+impl Server {
+    pub(super) async fn refresh_sysfs(&self) -> Result<(), Refusal> {
+        let ports = self.plane.call(|fabric| fabric.port_readings()).await;
+        let mut sysfs = self.sysfs.borrow_mut();
+        (ports.into_iter().enumerate())
+            .try_for_each(|(index, (port, counters))| sysfs.update(index, &port, counters))
+            .map_err(|error| Refusal::io("write the sysfs tree", error))
+    }
+}
+
+impl Sysfs {
+    pub(super) fn create(root: &Path, fabric: &FabricConfig) -> io::Result<Self> {
+        let (mut files, mut ports) = (Files::default(), Vec::new());
+        let mut counts = HashMap::<&str, u32>::new();
+        for device in &fabric.devices {
+            let count = counts.entry(&device.node).or_default();
+            let node = root.join(&device.node);
+            let directory = files.add_device(&node, device, *count)?;
+            ports.push((device.clone(), directory.join("ports/1")));
+            *count += 1;
+        }
+        let mut sysfs = Self { ports, files };
+        for (index, device) in fabric.devices.iter().enumerate() {
+            let port = PortAttr {
+                state: PortState::Active,
+                link_layer: device.link_layer,
+                active_mtu: device.active_mtu,
+                lid: device.lid,
+                gids: device.gids.clone(),
+                bad_pkey_cntr: 0,
+                qkey_viol_cntr: 0,
+            };
+            sysfs.update(index, &port, Counters::default())?;
+        }
+        Ok(sysfs)
+    }
+
+    /// Brings the port of the fabric's `index`th device up to date.
+    fn update(&mut self, index: usize, port: &PortAttr, counters: Counters) -> io::Result<()> {
+        let (device, directory) = &self.ports[index];
+        let mut put = |name: &str, value: &dyn Display| self.files.put(directory.join(name), value);
+        let (state, physical) = match port.state {
+            PortState::Active => ("4: ACTIVE", "5: LinkUp"),
+            _ => ("1: DOWN", "3: Disabled"),
+        };
+        put("state", &state)?;
+        put("phys_state", &physical)?;
+
+        // Both have a connection manager, and RoCE has GIDs that are IP addresses.
+        let (link_layer, gid_type, capabilities) = match port.link_layer {
+            LinkLayer::Roce => ("Ethernet", "RoCE v2", "0x04010000"),
+            LinkLayer::InfiniBand => ("InfiniBand", "IB/RoCE v1", "0x00010000"),
+        };
+        put("link_layer", &link_layer)?;
+        put("rate", &rate(device))?;
+        put("lid", &port.lid)?;
+        put("lid_mask_count", &0)?;
+        put("sm_lid", &"0x0")?;
+        put("sm_sl", &0)?;
+        put("cap_mask", &capabilities)?;
+        put("pkeys/0", &"0xffff")?;
+        for index in 0..device.profile.port.gid_tbl_len as usize {
+            let gid = port.gids.get(index).copied().unwrap_or_default();
+            put(&format!("gids/{index}"), &groups(&gid.octets()))?;
+            if gid != Gid::ZERO {
+                put(&format!("gid_attrs/types/{index}"), &gid_type)?;
+            }
+            if gid != Gid::ZERO && port.link_layer == LinkLayer::Roce {
+                put(&format!("gid_attrs/ndevs/{index}"), &device.netdev)?;
+            }
+        }
+
+        // Data is counted in words of four bytes.
+        put("counters/port_xmit_data", &(counters.bytes_sent / 4))?;
+        put("counters/port_rcv_data", &(counters.bytes_received / 4))?;
+        put("counters/port_xmit_packets", &counters.packets_sent)?;
+        put("counters/port_rcv_packets", &counters.packets_received)?;
+        put("counters/port_rcv_errors", &counters.packets_dropped)?;
+        put("counters/port_rcv_constraint_errors", &port.bad_pkey_cntr)?;
+        // These are each driver's own, so ours have the names that reports give them.
+        let named = serde_json::to_value(counters)?;
+        for (name, value) in named.as_object().into_iter().flatten() {
+            put(&format!("hw_counters/{name}"), value)?;
+        }
+        Ok(())
+    }
+}
+
+impl Files {
+    /// Adds a node's `number`th device, except for its port, and returns its directory.
+    fn add_device(
+        &mut self,
+        node: &Path,
+        device: &DeviceConfig,
+        number: u32,
+    ) -> io::Result<PathBuf> {
+        let directory = node.join("sys/class/infiniband").join(&device.name);
+        let mut put = |name: &str, value: &dyn Display| self.put(directory.join(name), value);
+        let guid = groups(&device.guid.to_be_bytes());
+        put("node_type", &"1: CA")?;
+        put("node_guid", &guid)?;
+        put("sys_image_guid", &guid)?;
+        put(
+            "node_desc",
+            &format_args!("{} {}", device.node, device.name),
+        )?;
+        put("fw_ver", &env!("CARGO_PKG_VERSION"))?;
+        put("hw_rev", &0)?;
+        put("hca_type", &"softhca")?;
+        put("board_id", &device.profile.name)?;
+        put("device/numa_node", &-1)?;
+        make_directory(&directory.join("device/net").join(&device.netdev))?;
+
+        let (verbs, name) = (
+            node.join("sys/class/infiniband_verbs"),
+            format!("uverbs{number}"),
+        );
+        self.put(verbs.join("abi_version"), &6)?;
+        self.put(verbs.join(&name).join("ibdev"), &device.name)?;
+        make_directory(&directory.join("device/infiniband_verbs").join(&name))?;
+
+        // Programs only check that these are character devices which they may open. A librdmacm
+        // that escaped our hooks must see its commands fail, and not vanish.
+        let nodes = node.join("dev/infiniband");
+        make_directory(&nodes)?;
+        symlink("/dev/null", nodes.join(name))?;
+        if number == 0 {
+            symlink("/dev/full", nodes.join("rdma_cm"))?;
+        }
+        Ok(directory)
+    }
+
+    fn put(&mut self, path: PathBuf, value: &dyn Display) -> io::Result<()> {
+        let text = format!("{value}\n");
+        let write = |path: &Path| {
+            fs::write(path, &text)?;
+            fs::set_permissions(path, Permissions::from_mode(0o444))
+        };
+        match self.0.get(&path) {
+            Some(old) if *old == text => return Ok(()),
+            // A reader must never find the file empty.
+            Some(_) => {
+                let next = path.with_file_name(".next");
+                write(&next)?;
+                fs::rename(next, &path)?;
+            }
+            None => {
+                path.parent().map_or(Ok(()), make_directory)?;
+                write(&path)?;
+            }
+        }
+        self.0.insert(path, text);
+        Ok(())
+    }
+}
+
+/// Like `create_dir_all`, but open to every user of the fabric whatever the umask.
+fn make_directory(path: &Path) -> io::Result<()> {
+    if !path.is_dir() {
+        path.parent().map_or(Ok(()), make_directory)?;
+        fs::create_dir(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+/// A GUID or GID as groups of four digits.
+fn groups(bytes: &[u8]) -> String {
+    let group = |pair: &[u8; 2]| format!("{:04x}", u16::from_be_bytes(*pair));
+    Vec::from_iter(bytes.as_chunks().0.iter().map(group)).join(":")
+}
+
+/// Such as `100 Gb/sec (4X EDR)`.
+fn rate(device: &DeviceConfig) -> String {
+    let port = &device.profile.port;
+    let speed = match port.lane_mbps {
+        ..5_000 => "SDR",
+        5_000..10_000 => "DDR",
+        10_000..14_000 => "QDR",
+        14_000..25_000 => "FDR",
+        25_000..50_000 => "EDR",
+        50_000..100_000 => "HDR",
+        100_000..200_000 => "NDR",
+        200_000.. => "XDR",
+    };
+    format!(
+        "{} Gb/sec ({}X {speed})",
+        f64::from(port.mbps()) / 1000.0,
+        port.width
+    )
+}
