@@ -6,6 +6,7 @@ mod harness;
 mod environment;
 mod fabrics;
 mod faults;
+mod integration;
 mod launcher;
 mod lifecycle;
 mod locked_down;
