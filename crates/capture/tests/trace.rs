@@ -206,6 +206,20 @@ fn the_qp_filter_keeps_both_directions_from_the_first_packet() {
 }
 
 #[test]
+fn a_qp_that_is_connected_to_itself_answers_from_the_right() {
+    let trace = recorded(ALL, |recorder| {
+        record(recorder, "rc_send_only", 0x12, 100, None);
+        record(recorder, "rc_ack", 0x12, 100, None);
+    });
+    let ladder = trace.to_string();
+    assert_eq!(
+        ["▶", "◀", "?"].map(|text| lines_with(&ladder, text)),
+        [1, 1, 0],
+        "{ladder}"
+    );
+}
+
+#[test]
 fn of_a_million_packets_the_start_and_the_trouble_are_kept() {
     let trace = recorded(Options { qp: None, rows: 10 }, |recorder| {
         for psn in 0..1_000_000 {

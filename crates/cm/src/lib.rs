@@ -14,6 +14,7 @@ mod host;
 mod id;
 mod manager;
 mod multicast;
+mod owners;
 mod passive;
 mod ports;
 mod protocol;
@@ -22,3 +23,4 @@ mod topology;
 
 pub use host::*;
 pub use manager::*;
+pub use owners::Owner;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use softhca_types::cm::{CmId, ConnParam, Event, EventKind, Param, Path, PortSpace, UdParam};
-use softhca_types::{Mtu, QpType, Rate};
+use softhca_types::{DeviceId, Mtu, QpType, Rate};
 use softhca_wire::mad::{IpCmHeader, Message, Rej, SidrRep, reason, sidr_status, subject};
 
 use crate::id::{Id, Stage};
@@ -88,14 +88,9 @@ impl Manager {
             param,
         } = self.read_request(datagram)?;
         let device = datagram.device;
-        let space = u32::try_from(service_id >> 16)
-            .ok()
-            .and_then(PortSpace::from_raw);
-        let port = Port {
-            node: self.topology.node_of(device),
-            space: space.ok_or(reason::INVALID_SERVICE_ID)?,
-            number: service_id as u16,
-        };
+        let port = self
+            .service(device, service_id)
+            .ok_or(reason::INVALID_SERVICE_ID)?;
         let listener = self
             .listener(port, datagram, &header)
             .ok_or(reason::INVALID_SERVICE_ID)?;
@@ -150,6 +145,15 @@ impl Manager {
             },
         );
         Ok(())
+    }
+
+    /// The port on a device's node that a service ID names.
+    pub(crate) fn service(&self, device: DeviceId, service_id: u64) -> Option<Port> {
+        Some(Port {
+            node: self.topology.node_of(device),
+            space: PortSpace::from_raw(u32::try_from(service_id >> 16).ok()?)?,
+            number: service_id as u16,
+        })
     }
 
     fn listener(&self, port: Port, datagram: &Datagram, header: &IpCmHeader) -> Option<CmId> {

@@ -3,7 +3,7 @@
 use softhca_types::{QpType, Qpn, RunId, WcOpcode};
 use softhca_wire::{Opcode, Syndrome};
 
-use crate::action::CmStep;
+use crate::action::CmFault;
 use crate::{CallSite, Verb};
 
 /// A process, a QP or a remote host: the part of a question that stays the same for a long time.
@@ -59,6 +59,6 @@ pub struct Facts<'a> {
     pub site: Option<&'a CallSite>,
     /// The bytes that the process would have locked after this call.
     pub locked: Option<u64>,
-    /// The step that a connection is about to take.
-    pub cm_step: Option<CmStep>,
+    /// How a connection's next step could fail.
+    pub cm_fault: Option<CmFault>,
 }

@@ -132,11 +132,13 @@ impl Flows {
     }
 
     /// Whether the flow is drawn from right to left. Whoever spoke first stands on the left.
-    pub(super) fn runs_back(&self, id: FlowId) -> bool {
+    pub(super) fn runs_back(&self, id: FlowId, is_response: bool) -> bool {
         let flow = &self.flows[id];
         let first = &self.flows[0];
         match flow.from.ip == flow.to.ip || ![flow.from.ip, flow.to.ip].contains(&first.from.ip) {
-            true => flow.peer.is_some_and(|peer| peer < id),
+            true => flow
+                .peer
+                .is_some_and(|peer| peer < id || peer == id && is_response),
             false => flow.to.ip == first.from.ip,
         }
     }
@@ -194,8 +196,11 @@ impl Flows {
         let Some(askers) = self.unanswered.get_mut(&(dst, src, psn)) else {
             return;
         };
+        // A flow answers its own requests only if its QP is connected to itself.
+        let own = askers.contains(&id).then_some(id);
         let mut askers = std::iter::from_fn(|| askers.pop_front());
-        if let Some(peer) = askers.find(|&asker| asker != id && self.flows[asker].peer.is_none()) {
+        let other = askers.find(|&asker| asker != id && self.flows[asker].peer.is_none());
+        if let Some(peer) = other.or(own) {
             for (a, b) in [(id, peer), (peer, id)] {
                 self.flows[a].peer = Some(b);
                 self.flows[a].from = self.flows[b].to;

@@ -17,7 +17,7 @@ impl Trace {
                 "frame": row.number,
                 "ms": row.time.as_secs_f64() * 1e3,
                 "ends": self.ends(row).map(end),
-                "back": self.flows.runs_back(row.flow),
+                "back": self.flows.runs_back(row.flow, row.is_response()),
                 "kind": row.kind,
                 "label": row.label(),
                 "fields": row.fields,

@@ -32,6 +32,10 @@ pub(super) struct Row {
 }
 
 impl Row {
+    pub(super) fn is_response(&self) -> bool {
+        self.opcode.family().is_response()
+    }
+
     /// What is written on the arrow.
     pub(super) fn label(&self) -> String {
         let (title, packets) = (&self.title, self.packets);

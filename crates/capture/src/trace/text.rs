@@ -28,7 +28,7 @@ impl Trace {
     /// The left and the right end of a row's arrow.
     pub(super) fn ends(&self, row: &Row) -> [End; 2] {
         let flow = self.flows.get(row.flow);
-        match self.flows.runs_back(row.flow) {
+        match self.flows.runs_back(row.flow, row.is_response()) {
             true => [flow.to, flow.from],
             false => [flow.from, flow.to],
         }
@@ -63,7 +63,7 @@ impl Trace {
                     "frame", "ms", ""
                 )?;
             }
-            let (tail, head) = match (self.flows.runs_back(row.flow), row.kind) {
+            let (tail, head) = match (self.flows.runs_back(row.flow, row.is_response()), row.kind) {
                 (false, Kind::Dropped) => ("├─", "✕ "),
                 (false, _) => ("├─", "▶│"),
                 (true, Kind::Dropped) => (" ✕", "─┤"),

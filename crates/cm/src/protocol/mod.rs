@@ -75,7 +75,7 @@ pub(crate) struct Endpoint {
 pub(crate) struct Connection {
     pub(crate) state: State,
     pub(crate) terms: Terms,
-    end: Endpoint,
+    pub(crate) end: Endpoint,
     /// Whether the id has been destroyed. The connection still ends in good order.
     orphaned: bool,
     /// Whether it ended by disconnection, after which the end of time-wait is an event.

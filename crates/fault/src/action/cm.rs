@@ -15,17 +15,6 @@ pub enum CmFault {
     Rejected,
 }
 
-/// The steps of connecting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CmStep {
-    /// `rdma_resolve_addr`
-    ResolveAddr,
-    /// `rdma_resolve_route`
-    ResolveRoute,
-    /// `rdma_connect`
-    Connect,
-}
-
 impl CmFault {
     pub(super) fn parse(terms: &mut Terms) -> Parsed<Self> {
         const EVENTS: &[(&str, CmFault)] = &[
@@ -39,13 +28,5 @@ impl CmFault {
             .required()?
             .without_prefix("rdma_cm_event_")
             .one_of("CM event", EVENTS)
-    }
-
-    pub(super) fn step(self) -> CmStep {
-        match self {
-            Self::AddrError => CmStep::ResolveAddr,
-            Self::RouteError => CmStep::ResolveRoute,
-            Self::Unreachable | Self::Rejected => CmStep::Connect,
-        }
     }
 }

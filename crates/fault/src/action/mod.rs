@@ -14,7 +14,7 @@ mod port_down;
 mod rate;
 mod reorder;
 
-pub use cm::{CmFault, CmStep};
+pub use cm::CmFault;
 pub use complete::{Applied, Complete};
 pub use corrupt::{Corrupt, Damage};
 pub use delay::Delay;
@@ -198,7 +198,7 @@ impl Action {
             Self::Corrupt(corrupt) => corrupt.applies(facts),
             Self::Nak(nak) => nak.applies(facts),
             Self::Memlock(memlock) => memlock.applies(facts),
-            Self::Cm(fault) => facts.cm_step == Some(fault.step()),
+            Self::Cm(fault) => facts.cm_fault == Some(*fault),
             _ => true,
         }
     }
