@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, SendFlags};
-use softhca_cm::{Datagram, Host, Manager};
+use softhca_cm::{Attempt, Datagram, Failure, Host, Manager};
 use softhca_control::Hello;
 use softhca_hca::{Instant, Route};
 use softhca_types::cm::{Answer, Call, ChannelId, Event, EventKind, Path};
@@ -17,6 +17,7 @@ use softhca_wire::ROCE_PORT;
 use softhca_wire::mad::Mad;
 use tokio::net::UnixStream;
 
+use super::faults::Injector;
 use super::{Fabric, clock};
 
 pub(super) struct Cm {
@@ -90,9 +91,19 @@ impl Cm {
         });
     }
 
-    fn call(&mut self, channel: ChannelId, call: Call) -> Result<Answer, Refusal> {
+    pub(super) fn hello(&self, channel: ChannelId) -> Option<&Hello> {
+        Some(&self.channels.get(&channel)?.hello)
+    }
+
+    fn call(
+        &mut self,
+        channel: ChannelId,
+        call: Call,
+        faults: Option<&Injector>,
+    ) -> Result<Answer, Refusal> {
         let mut host = Machine {
             channels: &self.channels,
+            faults,
         };
         self.manager
             .call(std::time::Instant::now(), channel, call, &mut host)
@@ -102,7 +113,7 @@ impl Cm {
         let run = run_of(&self.channels, channel);
         match (call, answer) {
             (&Call::Listen { id, .. }, _) => {
-                if let Ok(Answer::Route(route)) = self.call(channel, Call::QueryRoute { id })
+                if let Ok(Answer::Route(route)) = self.call(channel, Call::QueryRoute { id }, None)
                     && let Some(address) = route.src
                 {
                     tracing::info!(run, "CM id {id} is listening on {address}");
@@ -130,6 +141,7 @@ fn run_of(channels: &FxHashMap<ChannelId, Channel>, id: ChannelId) -> Option<u32
 
 struct Machine<'a> {
     channels: &'a FxHashMap<ChannelId, Channel>,
+    faults: Option<&'a Injector>,
 }
 
 /// Neither question sends a packet.
@@ -149,6 +161,11 @@ impl Host for Machine<'_> {
         Some(socket.local_addr().ok()?.ip())
     }
 
+    fn injects(&mut self, failure: Failure, attempt: &Attempt) -> bool {
+        let both = self.faults.zip(self.channels.get(&attempt.channel));
+        both.is_some_and(|(faults, channel)| faults.fails_attempt(&channel.hello, failure, attempt))
+    }
+
     fn explain(&mut self, channel: ChannelId, kind: EventKind, reason: &str) {
         tracing::warn!(
             run = run_of(self.channels, channel),
@@ -164,7 +181,10 @@ impl Fabric {
         socket: Arc<UnixStream>,
         hello: Hello,
     ) -> Result<(), Refusal> {
-        for device in self.welcome(&hello)?.devices {
+        self.admit_call(&hello, softhca_fault::Verb::CreateEventChannel)?;
+        let devices = self.welcome(&hello)?.devices;
+        require!(!devices.is_empty(), ENODEV, "the node has no device left");
+        for device in devices {
             self.cm.manager.open_channel(id, device.id);
         }
         self.cm.channels.insert(id, Channel { socket, hello });
@@ -205,7 +225,8 @@ impl Fabric {
             }
         }
 
-        let mut result = self.cm.call(id, call.clone());
+        self.admit_cm_call(id, &call)?;
+        let mut result = self.cm.call(id, call.clone(), Some(&self.faults));
         if let Err(Refusal {
             errno: Errno::EADDRINUSE | Errno::EADDRNOTAVAIL,
             ..
@@ -213,10 +234,11 @@ impl Fabric {
         {
             // The kernel frees a port before `close` returns, and programs count on it.
             self.cm.close_abandoned();
-            result = self.cm.call(id, call.clone());
+            result = self.cm.call(id, call.clone(), Some(&self.faults));
         }
         if let Ok(answer) = &result {
             self.cm.log(id, &call, answer);
+            self.note_connection(&call);
         }
         if let Call::GetCmEvent
         | Call::DestroyId { .. }

@@ -2,7 +2,7 @@
 
 use softhca_control::{Call, Hello, Welcome};
 use softhca_fault::{Action, Facts, Layer, Party, Selection, Verb};
-use softhca_types::{ClientId, DeviceId, Refusal, refusal};
+use softhca_types::{ClientId, DeviceConfig, DeviceId, Refusal, refusal};
 
 use super::rules::is_settled;
 use super::time;
@@ -39,26 +39,31 @@ impl Fabric {
     /// `ibv_get_device_list`
     pub(crate) fn list_devices(&mut self, hello: &Hello) -> Result<Welcome, Refusal> {
         let welcome = self.welcome(hello)?;
-        if let Some(first) = welcome.devices.first() {
-            self.admit_call(hello, first.id, Verb::GetDeviceList)?;
-        }
+        self.admit_call(hello, Verb::GetDeviceList)?;
         Ok(welcome)
     }
 
     /// For a call that reaches the daemon anyway, and that is about no one device of its node.
-    pub(crate) fn admit_call(
+    pub(in crate::plane) fn admit_call(
         &mut self,
         hello: &Hello,
-        node_of: DeviceId,
         verb: Verb,
     ) -> Result<(), Refusal> {
-        if !self.faults.is_active {
+        let on_node =
+            |device: &DeviceConfig| hello.node.as_ref().is_none_or(|node| *node == device.node);
+        let Some(first) = self
+            .config
+            .devices
+            .iter()
+            .position(on_node)
+            .filter(|_| self.faults.is_active)
+        else {
             return Ok(());
-        }
+        };
         let rules = self.faults.rules.borrow();
         let who = rules.book.select(Party {
             device: String::new(),
-            ..rules.process(hello, node_of)
+            ..rules.process(hello, DeviceId(first as u16))
         });
         drop(rules);
         self.judge_call(

@@ -5,6 +5,7 @@
 
 mod calls;
 mod capture;
+mod connections;
 mod control;
 mod hook;
 mod rules;

@@ -67,6 +67,23 @@ impl Rules {
         self.clients.remove(&client);
     }
 
+    pub(super) fn set_cm_port(
+        &mut self,
+        device: DeviceId,
+        qpn: Qpn,
+        port: u16,
+        exists: impl Fn(DeviceId, Qpn) -> bool,
+    ) {
+        // Those of destroyed QPs go whenever the table would have to grow.
+        if self.cm_ports.len() == self.cm_ports.capacity() {
+            self.cm_ports
+                .retain(|&(device, qpn), _| exists(device, qpn));
+            self.cm_ports.reserve(self.cm_ports.len());
+        }
+        self.cm_ports.insert((device, qpn), port);
+        self.selections.remove(&(device, qpn));
+    }
+
     pub(super) fn watched_verbs(&self, client: ClientId) -> VerbSet {
         self.clients
             .get(&client)

@@ -91,6 +91,8 @@ impl Fabric {
             (Action::Event(Event::DeviceRemoval), _) if !self.faults.has_removed(id) => {
                 device.fail(Cause::Injected);
                 self.faults.removed.push(id);
+                self.cm.manager.handle_device_removal(id);
+                self.flush_cm();
             }
             _ => return false,
         }

@@ -12,7 +12,7 @@ use softhca_fault::{
 use softhca_hca::{Origin, Transmit};
 use softhca_types::{Cause, DeviceId, Gid, Qpn};
 use softhca_wire::mad::Mad;
-use softhca_wire::{Family, Transport};
+use softhca_wire::{Family, Packet, Transport};
 
 use super::rules::is_settled;
 use super::time;
@@ -163,20 +163,26 @@ impl Fabric {
                 route.src,
                 origin.qp.map_or(Qpn::GSI, |qp| qp.qpn),
                 origin.qp,
+                true,
             ),
             (
                 self.link.owner(route.dst),
                 route.dst,
                 packet.headers.dest_qp,
                 None,
+                false,
             ),
         ];
-        let mut rules = self.faults.rules.borrow_mut();
-        ends.map(|(device, gid, qpn, info)| match device {
-            Some(device) => rules.select_qp(device, qpn, || {
-                info.or_else(|| Some(self.device(device).qp_status(qpn)?.info))
-            }),
-            None => Rc::new(Selection::outsider(Party {
+        let mad = mad(packet);
+        ends.map(|(device, gid, qpn, info, sends)| match (device, &mad) {
+            (Some(device), Some(mad)) if qpn == Qpn::GSI => {
+                Rc::new(self.select_mad_end(device, mad, sends))
+            }
+            (Some(device), _) => {
+                let info = || info.or_else(|| Some(self.device(device).qp_status(qpn)?.info));
+                self.faults.rules.borrow_mut().select_qp(device, qpn, info)
+            }
+            (None, _) => Rc::new(Selection::outsider(Party {
                 node: gid.ip().to_string(),
                 ..Party::default()
             })),
@@ -307,15 +313,18 @@ fn flow(key: PathKey) -> u64 {
 
 fn facts(Transmit { packet, origin, .. }: &Transmit) -> Facts<'static> {
     let opcode = packet.headers.opcode;
-    let mad = (packet.headers.dest_qp == Qpn::GSI).then(|| Mad::parse(&packet.payload).ok());
     Facts {
         opcode: Some(opcode),
         syndrome: (opcode.family() == Family::Acknowledge).then_some(packet.headers.aeth.syndrome),
-        cm_message: mad.flatten().map(|mad| mad.message.name()),
+        cm_message: mad(packet).map(|mad| mad.message.name()),
         psn: Some(origin.relative_psn),
         round: Some(origin.round.into()),
         wr_id: origin.wr_id,
         length: Some(packet.payload.len() as u64),
         ..Facts::default()
     }
+}
+
+fn mad(packet: &Packet) -> Option<Mad> {
+    (packet.headers.dest_qp == Qpn::GSI).then(|| Mad::parse(&packet.payload).ok())?
 }
