@@ -3,10 +3,12 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod crashes;
 mod environment;
 mod fabrics;
 mod faults;
 mod integration;
+mod intruders;
 mod launcher;
 mod lifecycle;
 mod locked_down;
