@@ -33,6 +33,7 @@ mod resources;
 mod responder;
 mod srq;
 mod time;
+mod train;
 
 pub use device::{
     Allocator, Destroyed, Device, Extent, NewQp, NewSrq, ObjectCount, QpStatus, QueueStatus,
@@ -44,3 +45,4 @@ pub use faults::{Applied, Faults, ForcedStatus, Hold, WorkRequest};
 pub use link::{Origin, Route, Transmit, gid_of_lid, lid_of_gid};
 pub use objects::Owner;
 pub use time::Instant;
+pub use train::Train;

@@ -12,7 +12,6 @@ use crate::cq::Cqs;
 use crate::dma::InFlight;
 use crate::event::Event;
 use crate::faults::Faults;
-use crate::link::Transmit;
 use crate::memory::Keys;
 use crate::objects::Objects;
 use crate::peers::Peers;
@@ -20,6 +19,7 @@ use crate::pipeline::Batch;
 use crate::port::Port;
 use crate::srq::Srq;
 use crate::time::Instant;
+use crate::train::Train;
 
 /// Everything but the QPs themselves, so that one QP can be borrowed beside it.
 pub(crate) struct Resources {
@@ -42,7 +42,7 @@ pub(crate) struct Resources {
     /// Small payloads are cut from this, to spare each an allocation.
     pub(crate) arena: BytesMut,
     pub(crate) faults: Option<Box<dyn Faults>>,
-    pub(crate) transmits: Vec<Transmit>,
+    pub(crate) transmits: Vec<Train>,
     pub(crate) events: VecDeque<Event>,
 }
 

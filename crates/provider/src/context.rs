@@ -151,7 +151,7 @@ impl Context {
         self.0
             .page
             .presence()
-            .announce_poster(rustix::thread::sched_getcpu());
+            .announce_client(rustix::thread::sched_getcpu());
         if self.0.page.ring(doorbell) {
             self.0.link.wake_daemon();
         }

@@ -6,19 +6,25 @@
 //! only within a group. So a thread that is in the way naps, and the daemon wakes it.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::thread::sched_getcpu;
+use rustix::thread::{sched_getaffinity, sched_getcpu};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::context::Shared;
 
-/// The longest nap. The program may be waiting for something besides its CQs.
-const NAP: Duration = Duration::from_micros(150);
+/// The longest nap for a busy daemon, which ends it much sooner unless it is stopped. A timer that
+/// is due before the next tick would have to be programmed, which is slow in a virtual machine.
+const NAP_FOR_DAEMON: Duration = Duration::from_millis(10);
+
+/// The longest nap for a peer. The program may be waiting for something besides its CQs.
+const NAP_FOR_PEER: Duration = Duration::from_micros(150);
 
 /// Empty polls before the first nap while the daemon sleeps, in case the peer waits for this core.
-/// Each nap that brings nothing doubles the number, up to the most.
-const SPINS: u32 = 256;
+/// Each nap that brings nothing doubles the number, up to the most. With several cores it is
+/// high, since threads that nap at once are never spread over them.
+static SPINS: AtomicU32 = AtomicU32::new(0);
 const MOST_SPINS: u32 = 32 * 1024;
 
 /// How often a thread that finds nothing asks whether the daemon still lives.
@@ -35,15 +41,27 @@ pub(crate) fn made_progress() {
     POLLS.set(0);
 }
 
+fn spins() -> u32 {
+    if SPINS.load(Relaxed) == 0 {
+        // A rank of an MPI job is bound to one core, and may share it.
+        let has_one_core = sched_getaffinity(None).is_ok_and(|allowed| allowed.count() == 1);
+        SPINS.store(if has_one_core { 256 } else { 4096 }, Relaxed);
+    }
+    SPINS.load(Relaxed)
+}
+
 /// Called without the CQ's lock. `is_empty` looks again.
 pub(crate) fn found_nothing(context: &Shared, is_empty: impl FnOnce() -> bool) {
     let polls = POLLS.get().wrapping_add(1);
     POLLS.set(polls);
     let (presence, cpu) = (context.page.presence(), sched_getcpu());
+    presence.announce_client(cpu);
     let daemon = presence.daemon_cpu();
-    let has_spun = polls >= SPINS && polls.is_power_of_two() || polls.is_multiple_of(MOST_SPINS);
-    if daemon.map_or(has_spun, |daemon| daemon == cpu) {
-        presence.nap(cpu, NAP, || presence.daemon_cpu() == daemon && is_empty());
+    let has_spun =
+        || polls.is_multiple_of(MOST_SPINS) || polls.is_power_of_two() && polls >= spins();
+    if daemon.map_or_else(has_spun, |daemon| daemon == cpu) {
+        let limit = daemon.map_or(NAP_FOR_PEER, |_| NAP_FOR_DAEMON);
+        presence.nap(cpu, limit, || presence.daemon_cpu() == daemon && is_empty());
     }
 
     let now = clock_gettime(ClockId::MonotonicCoarse);

@@ -7,13 +7,13 @@ use crate::presence::Presence;
 use crate::wake::{Doorbell, Doorbells};
 
 const SUMMARY: usize = 0;
-const POSTER_CPU: usize = 1;
 const ASLEEP: usize = LINE;
 const DAEMON_CPU: usize = LINE + 1;
 const RULE_GENERATION: usize = 2 * LINE;
 const STRICT: usize = 2 * LINE + 1;
 const WATCHED_VERBS: usize = 2 * LINE + 2;
 const NAPPER_CPU: usize = 3 * LINE;
+const CLIENT_CPU: usize = 3 * LINE + 1;
 const BITS: usize = 4 * LINE;
 
 /// Doorbells, the daemon's sleep flag, and settings that must reach a provider that only spins.
@@ -80,7 +80,7 @@ impl ContextPage {
         Presence {
             asleep: &words[ASLEEP],
             daemon_cpu: &words[DAEMON_CPU],
-            poster_cpu: &words[POSTER_CPU],
+            client_cpu: &words[CLIENT_CPU],
             napper_cpu: &words[NAPPER_CPU],
         }
     }

@@ -11,7 +11,7 @@ use crate::memory::{AtomicU64, fence, futex};
 pub struct Presence<'a> {
     pub(crate) asleep: &'a AtomicU64,
     pub(crate) daemon_cpu: &'a AtomicU64,
-    pub(crate) poster_cpu: &'a AtomicU64,
+    pub(crate) client_cpu: &'a AtomicU64,
     pub(crate) napper_cpu: &'a AtomicU64,
 }
 
@@ -33,16 +33,18 @@ impl Presence<'_> {
         load(self.daemon_cpu).filter(|_| self.asleep.load(Relaxed) == 0)
     }
 
-    /// Says where the next doorbell comes from.
+    /// Says where the client posts or polls.
     #[inline]
-    pub fn announce_poster(&self, cpu: usize) {
-        self.poster_cpu.store(cpu as u64 + 1, Relaxed);
+    pub fn announce_client(&self, cpu: usize) {
+        if self.client_cpu() != Some(cpu) {
+            self.client_cpu.store(cpu as u64 + 1, Relaxed);
+        }
     }
 
-    /// Where the last doorbell came from.
+    /// Where the client last posted or polled.
     #[inline]
-    pub fn poster_cpu(&self) -> Option<usize> {
-        load(self.poster_cpu)
+    pub fn client_cpu(&self) -> Option<usize> {
+        load(self.client_cpu)
     }
 
     /// Gives `cpu` up until the daemon ends the nap or `limit` has passed, if `is_idle` still holds.

@@ -236,6 +236,28 @@ impl Process {
         }
     }
 
+    /// The kernel looks each range's pages up afresh, so small messages that lie close together
+    /// are picked from one copy of all that they span.
+    fn read_close_together(&self, ranges: &[Range], into: &mut BytesMut) -> Option<usize> {
+        let [_, _, _, ..] = ranges else { return None };
+        let address = ranges.iter().map(|range| range.address).min()?;
+        let end = ranges
+            .iter()
+            .map(|range| range.address.saturating_add(range.length as u64))
+            .max()?;
+        let (length, mut span) = ((end - address) as usize, BytesMut::new());
+        // Two pages are both known to hold a message. A third between them might be anything.
+        let pages = end.div_ceil(SHORT as u64) - address / SHORT as u64;
+        if pages > 2 || self.read(&[Range { address, length }], &mut span) < length {
+            return None;
+        }
+        let before = into.len();
+        for range in ranges {
+            into.extend_from_slice(&span[(range.address - address) as usize..][..range.length]);
+        }
+        Some(into.len() - before)
+    }
+
     #[inline]
     fn direct_for(&self, ranges: &[Range]) -> Option<&Direct> {
         let is_short = matches!(
@@ -267,6 +289,9 @@ fn rest(ranges: &[Range], mut copied: usize) -> SmallVec<[Range; 16]> {
 /// The descriptor has the last word. Like an adapter, it ignores an `mprotect` after registration.
 impl Reach for Process {
     fn read(&self, ranges: &[Range], into: &mut BytesMut) -> usize {
+        if let Some(read) = self.read_close_together(ranges, into) {
+            return read;
+        }
         let Some(direct) = self.direct_for(ranges) else {
             return self.descriptor.read(ranges, into);
         };

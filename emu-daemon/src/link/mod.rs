@@ -8,7 +8,7 @@ use std::io;
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 use softhca_fault::action::Damage;
-use softhca_hca::{Device, Route, Transmit, gid_of_lid, lid_of_gid};
+use softhca_hca::{Device, Route, Train, Transmit, gid_of_lid, lid_of_gid};
 use softhca_types::{Cause, ClientId, DeviceId, FabricConfig, Gid, LinkLayer, Wire};
 use softhca_wire::Packet;
 use udp::{Arrival, Udp};
@@ -72,7 +72,20 @@ impl Link {
         self.udp.is_flushed()
     }
 
-    /// Sends a packet of device `from`. Every packet on either wire passes here.
+    /// Sends the packets of a train, together if they stay in memory.
+    #[inline]
+    pub(crate) fn send_train(&mut self, from: DeviceId, train: Train, devices: &mut [Device]) {
+        match self.owner(train.whole.route.dst) {
+            Some(owner) if self.wire == Wire::Auto => {
+                devices[usize::from(owner.0)].handle_train(train)
+            }
+            _ => train
+                .packets()
+                .for_each(|transmit| self.send(from, transmit, devices)),
+        }
+    }
+
+    /// Sends a packet of device `from`.
     #[inline]
     pub(crate) fn send(&mut self, from: DeviceId, transmit: Transmit, devices: &mut [Device]) {
         let Transmit {

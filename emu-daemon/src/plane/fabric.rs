@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rustc_hash::{FxHashMap, FxHashSet};
-use softhca_hca::{Device, Drain, Event, Incident, Instant, Transmit};
+use softhca_hca::{Device, Drain, Event, Incident, Instant, Train};
 use softhca_queue::EventRecord;
 use softhca_types::{ClientId, ContextId, Counters, DeviceId, FabricConfig, Handle, Qpn, RunId};
 use tokio::sync::oneshot;
@@ -59,7 +59,7 @@ pub(crate) struct Fabric {
     /// The time of this turn.
     pub(super) now: Instant,
     pub(super) idle: Idle,
-    pub(super) transmits: Vec<Transmit>,
+    pub(super) transmits: Vec<Train>,
     ready: Vec<Token>,
 }
 
@@ -137,7 +137,7 @@ impl Fabric {
             .filter(|context| context.page.is_rung())
         {
             let device = &mut self.devices[usize::from(device.0)];
-            self.idle.handle_doorbell(self.now, &page.presence());
+            self.idle.rung_here = page.presence().client_cpu() == Some(self.idle.cpu);
             page.collect(device.doorbells(*id), |doorbell| {
                 device.handle_doorbell(*id, doorbell)
             });
@@ -147,9 +147,6 @@ impl Fabric {
                 break;
             }
             worked = true;
-        }
-        for context in self.contexts.iter().take_while(|_| worked) {
-            self.idle.look_after(self.now, &context.page.presence());
         }
         if !self.full_pipes.is_empty() {
             self.full_pipes
@@ -169,8 +166,8 @@ impl Fabric {
             if self.faults.is_active {
                 self.send_tapped(id);
             }
-            for transmit in self.transmits.drain(..) {
-                self.link.send(id, transmit, &mut self.devices);
+            for train in self.transmits.drain(..) {
+                self.link.send_train(id, train, &mut self.devices);
             }
             while let Some(event) = self.device_mut(id).poll_event() {
                 self.handle_event(id, event);
@@ -214,6 +211,12 @@ impl Fabric {
         {
             self.full_pipes.insert(id);
         }
+    }
+
+    /// Whether to sleep after a turn.
+    pub(super) fn should_sleep(&mut self, worked: bool) -> bool {
+        let clients = self.contexts.iter().map(|context| context.page.presence());
+        self.idle.should_sleep(self.now, worked, clients)
     }
 
     /// Blocks until there may be work, unless there is some already.

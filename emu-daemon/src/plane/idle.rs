@@ -1,22 +1,29 @@
 //! What the data plane does when it has no work, and how it shares a core with a client.
 //!
 //! With a core of its own it polls for a while, which spares the next doorbell a wake-up. With a
-//! client on the same core it goes to sleep at once and ends that client's nap, unless it has
-//! just passed that client's message to another core, from where the answer is about to come.
+//! client on the same core it moves to a free one, or else goes to sleep and ends that client's nap.
 
 use std::time::Duration;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use softhca_hca::Instant;
 use softhca_queue::Presence;
 
+use super::clock;
+
 /// How long it polls on a core of its own.
-const ALONE: Duration = Duration::from_micros(50);
+const POLL: Duration = Duration::from_micros(50);
 
-/// How long it keeps a client waiting, for an answer from another core.
-const FOR_ANSWER: Duration = Duration::from_micros(3);
+/// How long it keeps a client waiting when it has just passed that client's message to another
+/// core, from where the answer is about to come.
+const ANSWER: Duration = Duration::from_micros(4);
 
-/// How long a client is taken to stay where it was seen.
-const MEMORY: Duration = Duration::from_millis(1);
+/// How long it works before a client on the same core gets a turn to post more.
+const TURN: Duration = Duration::from_micros(250);
+
+/// The time between looks for a free core, and between them once one has turned out to be taken.
+const MOVE: Duration = Duration::from_millis(2);
+const MOVE_AFTER_WAITING: Duration = Duration::from_secs(1);
 
 /// The shortest slice that Linux grants. From 6.12 on, it lets a waking thread go first.
 const SLICE: Duration = Duration::from_micros(100);
@@ -24,14 +31,13 @@ const SLICE: Duration = Duration::from_micros(100);
 pub(super) struct Idle {
     /// Where the data plane runs.
     pub(super) cpu: usize,
+    /// Whether the last doorbell came from there.
+    pub(super) rung_here: bool,
     has_one_core: bool,
-    /// Since when there has been no work.
-    since: Option<Instant>,
-    /// When a client was last seen on this core, and on another.
-    seen_here: Instant,
-    seen_elsewhere: Instant,
-    /// Whether the last doorbell came from this core.
-    rung_here: bool,
+    is_busy: bool,
+    /// Since when there has been no work, or since when a client on this core has had no turn.
+    since: Instant,
+    next_move: Instant,
 }
 
 impl Idle {
@@ -41,50 +47,72 @@ impl Idle {
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1000));
         let _ = request_slice(SLICE);
         Self {
-            cpu: rustix::thread::sched_getcpu(),
-            has_one_core: std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1),
-            since: None,
-            seen_here: Instant::default(),
-            seen_elsewhere: Instant::default(),
+            cpu: sched_getcpu(),
             rung_here: false,
+            has_one_core: sched_getaffinity(None).is_ok_and(|allowed| allowed.count() == 1),
+            is_busy: false,
+            since: Instant::default(),
+            next_move: Instant::default(),
         }
     }
 
-    #[inline]
-    pub(super) fn handle_doorbell(&mut self, now: Instant, presence: &Presence<'_>) {
-        self.rung_here = presence.poster_cpu() == Some(self.cpu);
-        *(if self.rung_here {
-            &mut self.seen_here
-        } else {
-            &mut self.seen_elsewhere
-        }) = now;
-    }
-
-    /// After work: wakes a client that naps on another core, since there may be news for it.
-    #[inline]
-    pub(super) fn look_after(&mut self, now: Instant, presence: &Presence<'_>) {
-        match presence.napper_cpu() {
-            Some(cpu) if cpu == self.cpu => self.seen_here = now,
-            Some(_) => presence.end_nap(),
-            None => {}
+    /// Called after each turn that began at `now`. It ends the naps that should end.
+    pub(super) fn should_sleep<'a>(
+        &mut self,
+        now: Instant,
+        worked: bool,
+        clients: impl Iterator<Item = Presence<'a>> + Clone,
+    ) -> bool {
+        if std::mem::replace(&mut self.is_busy, worked) != worked {
+            self.since = now;
         }
+        let (time, mut cpus) = (
+            now - self.since,
+            clients.clone().filter_map(|client| client.client_cpu()),
+        );
+        if !worked {
+            return time
+                >= match self.has_one_core || cpus.clone().any(|cpu| cpu == self.cpu) {
+                    false => POLL,
+                    true if self.rung_here && cpus.any(|cpu| cpu != self.cpu) => ANSWER,
+                    true => Duration::ZERO,
+                };
+        }
+        let moved = self.rung_here && now >= self.next_move && self.move_away(now, cpus);
+        let gives_way = moved || time > TURN;
+        if gives_way {
+            self.since = now;
+        }
+        // A client that naps on another core may have news.
+        let is_due = |client: &Presence<'_>| {
+            client
+                .napper_cpu()
+                .is_some_and(|cpu| gives_way || cpu != self.cpu)
+        };
+        clients.filter(is_due).for_each(|client| client.end_nap());
+        false
     }
 
-    pub(super) fn should_sleep(&mut self, now: Instant, worked: bool) -> bool {
-        if worked {
-            self.since = None;
+    /// Two threads that wake each other stay on one core however idle another is, at least in a
+    /// virtual machine. Returns whether there was a core without a client to move to.
+    fn move_away(&mut self, now: Instant, taken: impl Iterator<Item = usize>) -> bool {
+        self.next_move = now + MOVE;
+        let Ok(allowed) = sched_getaffinity(None) else {
+            return false;
+        };
+        let mut free = allowed;
+        taken
+            .filter(|cpu| *cpu < CpuSet::MAX_CPU)
+            .for_each(|cpu| free.unset(cpu));
+        let before = clock::now();
+        if free.count() == 0 || sched_setaffinity(None, &free).is_err() {
             return false;
         }
-        let patience = if self.has_one_core {
-            Duration::ZERO
-        } else if now - self.seen_here > MEMORY {
-            ALONE
-        } else if self.rung_here && now - self.seen_elsewhere < MEMORY {
-            FOR_ANSWER
-        } else {
-            Duration::ZERO
-        };
-        now - *self.since.get_or_insert(now) >= patience
+        let _ = sched_setaffinity(None, &allowed);
+        if clock::now() - before > 2 * TURN {
+            self.next_move = now + MOVE_AFTER_WAITING;
+        }
+        true
     }
 }
 

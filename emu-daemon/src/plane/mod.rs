@@ -123,7 +123,7 @@ impl Plane {
                 job(fabric);
                 worked = true;
             }
-            if fabric.idle.should_sleep(fabric.now, worked) {
+            if fabric.should_sleep(worked) {
                 inbox.asleep.store(true, Ordering::Relaxed);
                 fence(Ordering::SeqCst);
                 if inbox.jobs.is_empty() {

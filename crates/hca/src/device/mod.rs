@@ -33,6 +33,7 @@ use crate::objects::XrcDomain;
 use crate::qp::Qp;
 use crate::resources::Resources;
 use crate::time::Instant;
+use crate::train::Train;
 
 /// One emulated adapter with one port. The [crate's documentation](crate) says how to drive it.
 pub struct Device {
@@ -129,7 +130,7 @@ impl Device {
         } else if route.dst.is_multicast() {
             return self.handle_multicast(route, &packet);
         } else if let Some(qp) = self.qps.get_mut(&dest_qp) {
-            qp.handle_packet(&mut self.resources, route, packet);
+            qp.handle_packet(&mut self.resources, route, packet, 1);
             return self.schedule.wake_inbound(qp);
         } else if dest_qp == Qpn::GSI {
             return self.handle_mad(route, packet);
@@ -139,6 +140,22 @@ impl Device {
             Cause::ForeignQp { qpn: dest_qp }
         };
         self.drop_packet(route, &packet, cause);
+    }
+
+    /// Takes packets that another device of the fabric has sent, and that nothing has touched.
+    #[inline]
+    pub fn handle_train(&mut self, train: Train) {
+        let count = train.count();
+        match self.qps.get_mut(&train.whole.packet.headers.dest_qp) {
+            Some(qp) if self.resources.port.is_up() && (count == 1 || qp.takes_whole(&train)) => {
+                let Transmit { route, packet, .. } = train.whole;
+                qp.handle_packet(&mut self.resources, &route, packet, count);
+                self.schedule.wake_inbound(qp);
+            }
+            _ => train
+                .packets()
+                .for_each(|sent| self.handle_packet(&sent.route, sent.packet)),
+        }
     }
 
     /// Counts and reports a packet that reaches no QP.
@@ -212,11 +229,15 @@ impl Device {
         }
         self.mads_sent += 1;
         self.counters.packets_sent += 1;
-        self.resources.transmits.push(Transmit {
-            route,
-            packet,
-            origin,
-        });
+        let (mtu, whole) = (
+            self.port().active_mtu.bytes(),
+            Transmit {
+                route,
+                packet,
+                origin,
+            },
+        );
+        self.resources.transmits.push(Train { whole, mtu });
     }
 
     /// Takes back a transfer that a [`Dma`] has finished later.
@@ -278,7 +299,7 @@ impl Device {
 
     /// Exchanges the packets to send for an empty vector, whose room is used for the next.
     #[inline]
-    pub fn poll_transmits(&mut self, empty: &mut Vec<Transmit>) {
+    pub fn poll_transmits(&mut self, empty: &mut Vec<Train>) {
         debug_assert!(empty.is_empty());
         std::mem::swap(&mut self.resources.transmits, empty);
     }

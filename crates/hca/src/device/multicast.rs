@@ -106,7 +106,7 @@ impl Device {
         }
         for qpn in self.groups.get(&route.dst).into_iter().flatten() {
             if let Some(qp) = self.qps.get_mut(qpn) {
-                qp.handle_packet(&mut self.resources, route, packet.clone());
+                qp.handle_packet(&mut self.resources, route, packet.clone(), 1);
                 self.schedule.wake_inbound(qp);
             }
         }

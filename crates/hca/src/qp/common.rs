@@ -14,9 +14,10 @@ use crate::objects::{Owner, XrcDomain};
 use crate::pacer::Pacer;
 use crate::port::Path;
 use crate::resources::Resources;
+use crate::train::Train;
 
-/// Ethernet, IPv4 and UDP headers, which a rate counts too.
-const FRAMING: usize = 14 + 20 + 8;
+/// Ethernet, IPv4, UDP, BTH and ICRC, which a rate counts too.
+const FRAMING: usize = 14 + 20 + 8 + 12 + 4;
 
 /// Nothing tells an unreliable QP that another daemon has fallen behind, so it is held to this.
 const REMOTE_UNRELIABLE_KBPS: u64 = 2_500_000;
@@ -107,7 +108,9 @@ impl Common {
     /// How many packets, and so PSNs, a message takes.
     #[inline]
     pub(crate) fn packets_for(&self, length: u32) -> u64 {
-        length.div_ceil(self.mtu()).max(1).into()
+        // The MTU is a power of two, and a division would be felt.
+        let mtu = u64::from(self.mtu());
+        ((u64::from(length) + mtu - 1) >> mtu.trailing_zeros()).max(1)
     }
 
     /// Follows a path, at the lowest of the rates that apply to it.
@@ -129,18 +132,23 @@ impl Common {
         self.path = path;
     }
 
-    /// The headers of a packet to the peer.
     #[inline]
-    pub(crate) fn headers(&self, operation: Operation, psn: Psn) -> Headers {
+    pub(crate) fn opcode(&self, operation: Operation) -> Opcode {
         let opcode = Opcode::new(self.transport, operation);
         debug_assert!(
             opcode.is_some(),
             "{operation:?} passed the checks of {:?}",
             self.transport
         );
+        opcode.unwrap_or_default()
+    }
+
+    /// The headers of a packet to the peer.
+    #[inline]
+    pub(crate) fn headers(&self, operation: Operation, psn: Psn) -> Headers {
         Headers {
             mig_req: true,
-            ..Headers::new(opcode.unwrap_or_default(), self.attr.dest_qp_num, psn)
+            ..Headers::new(self.opcode(operation), self.attr.dest_qp_num, psn)
         }
     }
 }
@@ -161,29 +169,34 @@ pub(crate) struct Cx<'a> {
 }
 
 impl Cx<'_> {
-    /// Sends a packet along the QP's path.
+    /// Sends a packet along the QP's path, or with a longer payload a [`Train`].
     #[inline]
     pub(crate) fn transmit(&mut self, packet: Packet, origin: Origin) {
         let route = self.qp.path.route;
         if !self.resources.port.is_up() {
             return self.drop_packet(&route, &packet, Cause::PortDown);
         }
-        let is_ack = packet.headers.opcode.family() == Family::Acknowledge;
+        let count = self.qp.packets_for(packet.payload.len() as u32);
+        let is_repeat = origin.round > 0 && packet.headers.opcode.family() != Family::Acknowledge;
         let counters = &mut self.qp.counters;
-        counters.packets_sent += 1;
+        counters.packets_sent += count;
         counters.bytes_sent += payload_bytes(&packet);
-        counters.retransmits += u64::from(origin.round > 0 && !is_ack);
-        self.qp
-            .pacer
-            .charge(self.resources.now, packet.wire_len() + FRAMING);
-        let origin = Origin {
-            qp: Some(self.qp.info),
-            ..origin
-        };
-        self.resources.transmits.push(Transmit {
+        counters.retransmits += if is_repeat { count } else { 0 };
+        self.qp.pacer.charge(
+            self.resources.now,
+            packet.payload.len() + count as usize * FRAMING,
+        );
+        let whole = Transmit {
             route,
             packet,
-            origin,
+            origin: Origin {
+                qp: Some(self.qp.info),
+                ..origin
+            },
+        };
+        self.resources.transmits.push(Train {
+            whole,
+            mtu: self.qp.mtu(),
         });
     }
 

@@ -6,7 +6,7 @@ mod transitions;
 
 pub(crate) use common::{Common, Cx, Domain};
 use softhca_types::{Cause, EventType, LinkLayer, QpState, QpType};
-use softhca_wire::Packet;
+use softhca_wire::{Family, Packet, Trailer};
 
 use crate::dma::{Dma, Transfer, TransferId};
 use crate::event::Subject;
@@ -15,6 +15,7 @@ use crate::requester::Requester;
 use crate::resources::Resources;
 use crate::responder::Responder;
 use crate::time::{Instant, earliest};
+use crate::train::Train;
 
 pub(crate) struct Qp {
     pub(crate) common: Common,
@@ -40,12 +41,32 @@ impl Qp {
         }
     }
 
+    /// Whether a train would have the same effect whole as packet by packet.
+    #[inline]
+    pub(crate) fn takes_whole(&self, train: &Train) -> bool {
+        let (attr, headers) = (&self.common.attr, &train.whole.packet.headers);
+        let (expected, may_wait) = match headers.opcode.family() {
+            Family::ReadResponse => (attr.sq_psn + self.requester.unacknowledged(), false),
+            // Its last packet may find no receive, after the others have been carried out.
+            family => (
+                attr.rq_psn + self.responder.expected(),
+                family == Family::Write && headers.opcode.trailer() == Trailer::Immediate,
+            ),
+        };
+        self.common.transport.is_reliable()
+            && train.mtu == self.common.mtu()
+            && headers.psn == expected
+            && !may_wait
+    }
+
+    /// Takes one packet, or the `count` of a train that it [takes whole](Self::takes_whole).
     #[inline]
     pub(crate) fn handle_packet(
         &mut self,
         resources: &mut Resources,
         route: &Route,
         packet: Packet,
+        count: u32,
     ) {
         let mut cx = Cx {
             qp: &mut self.common,
@@ -54,11 +75,11 @@ impl Qp {
         if let Err(cause) = admit(&mut cx, route, &packet) {
             return cx.drop_packet(route, &packet, cause);
         }
-        cx.qp.counters.packets_received += 1;
+        cx.qp.counters.packets_received += u64::from(count);
         cx.qp.counters.bytes_received += common::payload_bytes(&packet);
         match packet.headers.opcode.family().is_response() {
-            true => self.requester.handle_response(&mut cx, packet),
-            false => self.responder.handle_request(&mut cx, route, packet),
+            true => self.requester.handle_response(&mut cx, packet, count),
+            false => self.responder.handle_request(&mut cx, route, packet, count),
         }
     }
 

@@ -85,7 +85,10 @@ impl Requester {
                 left.min(part - (self.next - first) % part)
             }
             true => left,
-            false => left.min(room).min(budget.div_ceil(mtu).into()),
+            false => left
+                .min(room)
+                .min(self.retry.same_round(self.next))
+                .min(cx.qp.packets_for(*budget)),
         };
         let bytes = if awaits_response {
             0

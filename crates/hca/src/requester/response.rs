@@ -14,7 +14,7 @@ const MAX_BACKLOG: usize = 4096;
 
 impl Requester {
     #[inline]
-    pub(crate) fn handle_response(&mut self, cx: &mut Cx<'_>, packet: Packet) {
+    pub(crate) fn handle_response(&mut self, cx: &mut Cx<'_>, packet: Packet, count: u32) {
         let headers = &packet.headers;
         let ahead = u64::try_from(headers.psn.since(cx.qp.attr.sq_psn + self.unacknowledged));
         // A duplicate, or a ghost from an earlier use of the QP number.
@@ -41,7 +41,7 @@ impl Requester {
 
         let in_order = self.unacknowledged == through;
         if in_order && !is_ack {
-            self.place_response(cx, psn, packet);
+            self.place_response(cx, psn, packet, count);
         }
         if self.unacknowledged > before && !self.halted {
             self.retry.progress(self.unacknowledged);
@@ -95,7 +95,7 @@ impl Requester {
     }
 
     #[inline]
-    fn place_response(&mut self, cx: &mut Cx<'_>, psn: u64, packet: Packet) {
+    fn place_response(&mut self, cx: &mut Cx<'_>, psn: u64, packet: Packet, count: u32) {
         if self.pipeline.len() > MAX_BACKLOG {
             let route = crate::link::Route::new(cx.qp.path.route.dst, cx.qp.path.route.src);
             return cx.drop_packet(&route, &packet, Cause::Backlog);
@@ -103,7 +103,7 @@ impl Requester {
         let Some(wqe) = self.wqes.get((self.unfinished - self.oldest()) as usize) else {
             return;
         };
-        let (offset, length) = wqe.span(psn, 1, cx.qp.mtu());
+        let ((offset, length), end) = (wqe.span(psn, count, cx.qp.mtu()), psn + u64::from(count));
         // Soft-RoCE resumes a repeated READ with Middle rather than First, so only lengths count.
         let data = match (&wqe.request.operation, packet.headers.opcode.family()) {
             (Request::Read { .. }, Family::ReadResponse)
@@ -131,10 +131,10 @@ impl Requester {
             self.pipeline.push(Step::Store {
                 sge,
                 data,
-                ends: is_last && psn + 1 == wqe.end,
+                ends: is_last && end == wqe.end,
             });
         }
-        self.advance(psn + 1);
+        self.advance(end);
     }
 
     fn refused(&mut self, cx: &Cx<'_>, code: NakCode) {

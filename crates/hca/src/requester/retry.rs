@@ -92,6 +92,13 @@ impl Retry {
             .sum()
     }
 
+    /// How many PSNs from this one on have been sent as often as it has.
+    #[inline]
+    pub(super) fn same_round(&self, psn: u64) -> u64 {
+        let ahead = self.passes.iter().filter(|(end, _)| psn < *end);
+        ahead.map(|(end, _)| end - psn).min().unwrap_or(u64::MAX)
+    }
+
     /// Something unacknowledged has been sent.
     #[inline]
     pub(super) fn start(&mut self, now: Instant, is_remote: bool) {

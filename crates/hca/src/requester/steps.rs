@@ -89,11 +89,11 @@ impl Wqe {
         )
     }
 
-    /// What all packets of the request have in common, for those from `offset` on.
+    /// The headers of the train that starts at `psn` and stands for these bytes.
     #[inline]
-    fn template(&self, qp: &Common, offset: u32, length: u32) -> (Headers, Family, Trailer) {
+    fn headers(&self, qp: &Common, psn: u64, offset: u32, length: u32) -> Headers {
         let request = &self.request;
-        let mut headers = qp.headers(Operation::SendOnly, qp.attr.sq_psn);
+        let mut headers = qp.headers(Operation::SendOnly, qp.attr.sq_psn + psn);
         (headers.xrc_srq, headers.imm_or_inv) = (request.xrc_srqn, request.operation.imm_or_key());
         if let Some(remote) = request.operation.remote() {
             headers.reth = Reth {
@@ -158,7 +158,29 @@ impl Wqe {
                 unreachable!("local requests have no PSN")
             }
         };
-        (headers, family, trailer)
+        let is_single = self.awaits_response();
+        let position = Position::new(
+            is_single || offset == 0,
+            is_single || offset + length == self.length,
+        );
+        let operation = match request.operation {
+            Request::FetchAdd { .. } => Some(Operation::FetchAdd),
+            _ => Operation::of(
+                family,
+                position,
+                if position.ends() {
+                    trailer
+                } else {
+                    Trailer::None
+                },
+            ),
+        };
+        headers.opcode = operation.map_or(headers.opcode, |operation| qp.opcode(operation));
+        headers.ack_request = qp.transport.is_reliable();
+        headers.solicited = request.flags.contains(SendFlags::SOLICITED)
+            && position.ends()
+            && (family == Family::Send || trailer == Trailer::Immediate);
+        headers
     }
 }
 
@@ -203,61 +225,22 @@ impl Requester {
         let Some(wqe) = self.wqe(index) else { return };
         let mtu = cx.qp.mtu();
         let (offset, length) = wqe.span(first, count, mtu);
-        let mut data = match &wqe.data {
+        let payload = match &wqe.data {
             Data::Inline(all) => all.slice(offset as usize..(offset + length) as usize),
             Data::Sges(_) => read,
         };
-        let (template, family, trailer) = wqe.template(cx.qp, offset, length);
-        let is_reliable = cx.qp.transport.is_reliable();
-        let solicits = wqe.request.flags.contains(SendFlags::SOLICITED)
-            && (family == Family::Send || trailer == Trailer::Immediate);
-        let is_single = wqe.awaits_response();
-        let end = first + if is_single { 1 } else { u64::from(count) };
-        let message_end = wqe.first + cx.qp.packets_for(wqe.length);
-
-        for psn in first..end {
-            let position = Position::new(
-                is_single || psn == wqe.first,
-                is_single || psn + 1 == message_end,
-            );
-            let operation = match wqe.request.operation {
-                Request::FetchAdd { .. } => Some(Operation::FetchAdd),
-                _ => Operation::of(
-                    family,
-                    position,
-                    if position.ends() {
-                        trailer
-                    } else {
-                        Trailer::None
-                    },
-                ),
-            };
-            let Headers {
-                opcode,
-                psn: wire_psn,
-                ..
-            } = cx
-                .qp
-                .headers(operation.unwrap_or(Operation::SendOnly), template.psn + psn);
-            let headers = Headers {
-                opcode,
-                psn: wire_psn,
-                solicited: solicits && position.ends(),
-                ack_request: is_reliable && psn + 1 == end,
-                ..template
-            };
-            let payload = data.split_to(data.len().min(mtu as usize));
-            let origin = Origin {
-                qp: None,
-                wr_id: Some(wqe.request.wr_id),
-                length: wqe.length,
-                relative_psn: psn,
-                round: self.retry.round(psn),
-            };
-            cx.transmit(Packet { headers, payload }, origin);
-        }
+        let headers = wqe.headers(cx.qp, first, offset, length);
+        let (wr_id, round) = (Some(wqe.request.wr_id), self.retry.round(first));
+        let origin = Origin {
+            qp: None,
+            wr_id,
+            length: wqe.length,
+            relative_psn: first,
+            round,
+        };
+        cx.transmit(Packet { headers, payload }, origin);
         self.transmitted = self.transmitted.max(first + u64::from(count));
-        if is_reliable && self.transmitted > self.unacknowledged {
+        if cx.qp.transport.is_reliable() && self.transmitted > self.unacknowledged {
             self.retry.start(cx.resources.now, cx.qp.path.is_remote);
         }
     }

@@ -81,7 +81,13 @@ impl Responder {
     }
 
     #[inline]
-    pub(crate) fn handle_request(&mut self, cx: &mut Cx<'_>, route: &Route, packet: Packet) {
+    pub(crate) fn handle_request(
+        &mut self,
+        cx: &mut Cx<'_>,
+        route: &Route,
+        packet: Packet,
+        count: u32,
+    ) {
         if self.halted {
             return cx.drop_packet(
                 route,
@@ -103,7 +109,7 @@ impl Responder {
         match qp_type {
             QpType::Ud => self.handle_datagram(cx, route, packet),
             QpType::Uc => self.handle_unreliable(cx, route, packet),
-            _ => self.handle_reliable(cx, packet),
+            _ => self.handle_reliable(cx, packet, count),
         }
     }
 

@@ -30,6 +30,7 @@ impl Responder {
         &mut self,
         cx: &mut Cx<'_>,
         packet: &mut Packet,
+        count: u32,
     ) -> Result<(), Rejection> {
         let opcode = packet.headers.opcode;
         let (family, position) = (opcode.family(), opcode.position());
@@ -46,8 +47,10 @@ impl Responder {
         }
         let (length, mtu) = (packet.payload.len() as u32, cx.qp.mtu());
         let fits = match family {
-            Family::Send | Family::Write if !position.ends() => length == mtu,
-            Family::Send | Family::Write => length <= mtu && (length > 0 || position.starts()),
+            Family::Send | Family::Write if !position.ends() => length == count * mtu,
+            Family::Send | Family::Write => {
+                length <= count * mtu && (length > 0 || position.starts())
+            }
             Family::AtomicWrite => length == 8,
             _ => length == 0,
         };
@@ -65,14 +68,14 @@ impl Responder {
             self.message = None;
             self.msn = self.msn.wrapping_add(1);
         }
+        self.expected += u64::from(count);
         if ack_request && cx.qp.transport.is_reliable() {
             self.pipeline.push(Step::Answer {
-                psn: self.expected,
+                psn: self.expected - 1,
                 msn: self.msn,
                 syndrome: Syndrome::ACK,
             });
         }
-        self.expected += 1;
         Ok(())
     }
 

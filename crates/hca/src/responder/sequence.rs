@@ -11,7 +11,7 @@ use crate::qp::Cx;
 
 impl Responder {
     #[inline]
-    pub(super) fn handle_reliable(&mut self, cx: &mut Cx<'_>, mut packet: Packet) {
+    pub(super) fn handle_reliable(&mut self, cx: &mut Cx<'_>, mut packet: Packet, count: u32) {
         let (psn, expected) = (packet.headers.psn, cx.qp.attr.rq_psn + self.expected);
         match psn.since(expected) {
             0 => {}
@@ -36,7 +36,7 @@ impl Responder {
         {
             return self.inject(cx, syndrome);
         }
-        match self.execute(cx, &mut packet) {
+        match self.execute(cx, &mut packet, count) {
             Ok(()) => self.naks = 0,
             Err(Rejection::NotReady) => {
                 self.nak(
@@ -188,7 +188,7 @@ impl Responder {
             self.expected += 1;
             return cx.qp.counters.packets_dropped += 1;
         }
-        let cause = match self.execute(cx, &mut packet) {
+        let cause = match self.execute(cx, &mut packet, 1) {
             Ok(()) => return,
             Err(Rejection::Receive(fatal)) => return self.halt(fatal),
             Err(Rejection::Request(fatal)) => fatal.cause,

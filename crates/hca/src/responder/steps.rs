@@ -242,33 +242,32 @@ impl Responder {
         }
     }
 
-    fn respond(&mut self, cx: &mut Cx<'_>, mut response: Response, mut data: Bytes) {
+    fn respond(&mut self, cx: &mut Cx<'_>, mut response: Response, payload: Bytes) {
         self.send_pending_ack(cx);
-        loop {
-            let payload = data.split_to(data.len().min(cx.qp.mtu() as usize));
-            let starts = response.sge.length == response.total;
-            response.sge.length -= payload.len() as u32;
-            response.sge.addr = response.sge.addr.wrapping_add(payload.len() as u64);
-            let position = Position::new(starts, response.sge.length == 0);
-            let operation = Operation::of(Family::ReadResponse, position, Trailer::None);
-            let aeth = Aeth {
-                syndrome: Syndrome::ACK,
-                msn: response.msn,
-            };
-            let mut packet = reply(
-                cx,
-                operation.unwrap_or(Operation::RdmaReadResponseOnly),
-                response.psn,
-                aeth,
-            );
-            packet.payload = payload;
-            cx.transmit(packet, origin(response.psn, response.total, response.round));
-            response.psn += 1;
-            if position.ends() {
-                return self.unanswered -= u8::from(response.round == 0);
-            } else if data.is_empty() {
-                return self.pipeline.resume(Step::Respond(response));
-            }
+        let (length, left) = (payload.len() as u32, response.sge.length);
+        let position = Position::new(left == response.total, left == length);
+        let operation = Operation::of(Family::ReadResponse, position, Trailer::None);
+        let aeth = Aeth {
+            syndrome: Syndrome::ACK,
+            msn: response.msn,
+        };
+        let Packet { headers, .. } = reply(
+            cx,
+            operation.unwrap_or(Operation::RdmaReadResponseOnly),
+            response.psn,
+            aeth,
+        );
+        cx.transmit(
+            Packet { headers, payload },
+            origin(response.psn, response.total, response.round),
+        );
+        if position.ends() {
+            self.unanswered -= u8::from(response.round == 0);
+        } else {
+            response.psn += cx.qp.packets_for(length);
+            response.sge.addr = response.sge.addr.wrapping_add(length.into());
+            response.sge.length -= length;
+            self.pipeline.resume(Step::Respond(response));
         }
     }
 

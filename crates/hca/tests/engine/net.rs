@@ -1,10 +1,10 @@
-//! Two nodes and the link between them, which carries bytes.
+//! Two nodes and the link between them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use softhca_hca::{Instant, Route, Transmit};
+use softhca_hca::{Instant, Route, Train, Transmit};
 use softhca_types::*;
 use softhca_wire::{Packet, icrc};
 
@@ -15,14 +15,21 @@ pub(crate) const LATENCY: Duration = Duration::from_micros(5);
 /// What the link does with a packet: each copy's delay, and a bit to flip in it.
 pub(crate) type Fate = Vec<(Duration, Option<usize>)>;
 
+enum Cargo {
+    Bytes(Route, Bytes),
+    Train(Train),
+}
+
 pub(crate) struct Net {
     pub(crate) nodes: [Node; 2],
     pub(crate) now: Instant,
     pub(crate) fate: Box<dyn FnMut(&Transmit) -> Fate>,
     /// Every packet that was sent, with its sender.
     pub(crate) log: Vec<(usize, Transmit)>,
-    in_flight: BTreeMap<(Instant, usize), (usize, Route, Bytes)>,
+    in_flight: BTreeMap<(Instant, usize), (usize, Cargo)>,
     copies: usize,
+    /// Whether trains that meet no mishap arrive whole, as they do within one daemon.
+    keeps_trains: bool,
 }
 
 impl Net {
@@ -51,6 +58,7 @@ impl Net {
             log: Vec::new(),
             in_flight: BTreeMap::new(),
             copies: 0,
+            keeps_trains: !apart,
         }
     }
 
@@ -100,22 +108,28 @@ impl Net {
     /// Lets both nodes work, without any time passing.
     pub(crate) fn work(&mut self) {
         for side in 0..2 {
-            for transmit in self.nodes[side].work() {
-                for (delay, flip) in (self.fate)(&transmit) {
-                    let mut bytes = Vec::new();
-                    transmit.packet.emit(&transmit.route.envelope(), &mut bytes);
-                    if let Some(bit) = flip.map(|bit| bit % (8 * bytes.len())) {
-                        bytes[bit / 8] ^= 1 << (bit % 8);
+            for train in self.nodes[side].work() {
+                let packets: Vec<_> = train.clone().packets().collect();
+                let fates: Vec<_> = packets.iter().map(&mut self.fate).collect();
+                if self.keeps_trains && fates.iter().all(|fate| *fate == [(LATENCY, None)]) {
+                    self.launch(1 - side, LATENCY, Cargo::Train(train));
+                } else {
+                    for (sent, fate) in packets.iter().zip(fates) {
+                        fate.into_iter().for_each(|(delay, flip)| {
+                            self.launch(1 - side, delay, emit(sent, flip))
+                        });
                     }
-                    self.copies += 1;
-                    self.in_flight.insert(
-                        (self.now + delay, self.copies),
-                        (1 - side, transmit.route, bytes.into()),
-                    );
                 }
-                self.log.push((side, transmit));
+                self.log
+                    .extend(packets.into_iter().map(|sent| (side, sent)));
             }
         }
+    }
+
+    fn launch(&mut self, to: usize, delay: Duration, cargo: Cargo) {
+        self.copies += 1;
+        self.in_flight
+            .insert((self.now + delay, self.copies), (to, cargo));
     }
 
     /// Works, and jumps to the next arrival or deadline up to `limit`. Returns false if there is none.
@@ -135,11 +149,13 @@ impl Net {
             .first_entry()
             .filter(|first| first.key().0 <= next)
         {
-            let (to, route, bytes) = first.remove();
-            if icrc::verify_exact(&route.envelope(), &bytes).is_ok() {
-                self.nodes[to]
+            match first.remove() {
+                (to, Cargo::Train(train)) => self.nodes[to].device.handle_train(train),
+                (_, Cargo::Bytes(route, bytes))
+                    if icrc::verify_exact(&route.envelope(), &bytes).is_err() => {}
+                (to, Cargo::Bytes(route, bytes)) => self.nodes[to]
                     .device
-                    .handle_packet(&route, Packet::parse(bytes).unwrap());
+                    .handle_packet(&route, Packet::parse(bytes).unwrap()),
             }
         }
         true
@@ -170,4 +186,13 @@ impl Net {
         })
         .collect()
     }
+}
+
+fn emit(sent: &Transmit, flip: Option<usize>) -> Cargo {
+    let mut bytes = Vec::new();
+    sent.packet.emit(&sent.route.envelope(), &mut bytes);
+    if let Some(bit) = flip.map(|bit| bit % (8 * bytes.len())) {
+        bytes[bit / 8] ^= 1 << (bit % 8);
+    }
+    Cargo::Bytes(sent.route, bytes.into())
 }

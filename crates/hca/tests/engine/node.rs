@@ -264,7 +264,7 @@ impl Node {
     }
 
     /// Works until there is nothing to do, and returns what is to be sent.
-    pub(crate) fn work(&mut self) -> Vec<Transmit> {
+    pub(crate) fn work(&mut self) -> Vec<Train> {
         while self.device.work(&mut self.memory, true) {}
         self.events
             .extend(std::iter::from_fn(|| self.device.poll_event()));

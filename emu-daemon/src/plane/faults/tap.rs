@@ -90,10 +90,12 @@ impl Fabric {
     /// Sends a device's packets while there are rules or captures.
     pub(in crate::plane) fn send_tapped(&mut self, from: DeviceId) {
         let mut transmits = std::mem::take(&mut self.transmits);
-        for transmit in transmits.drain(..) {
-            match self.is_of_interest(Some(from), &transmit) {
-                true => self.tap(Some(from), transmit),
-                false => self.link.send(from, transmit, &mut self.devices),
+        for train in transmits.drain(..) {
+            match self.is_of_interest(Some(from), &train.whole) {
+                true => train
+                    .packets()
+                    .for_each(|transmit| self.tap(Some(from), transmit)),
+                false => self.link.send_train(from, train, &mut self.devices),
             }
         }
         self.transmits = transmits;
