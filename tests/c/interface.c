@@ -1,4 +1,5 @@
 /* interface CASE: what only the C interface has, such as lists, handles and acknowledgements. */
+#include <dlfcn.h>
 #include <endian.h>
 
 #include "end.h"
@@ -201,6 +202,67 @@ static void *wait_for_ever(void *on_channel)
 	return NULL;
 }
 
+static void *work_while_cancelled(void *unused)
+{
+	pthread_cancel(pthread_self());
+	make_pair(&a, &b);
+	CHECK(rdma(&a, IBV_WR_RDMA_WRITE, 1, b.bytes, b.mr->rkey) == IBV_WC_SUCCESS);
+	destroy(&a);
+	acknowledged = 1;
+	pthread_testcancel();
+	return NULL;
+}
+
+static void cancellation(void)
+{
+	pthread_t thread;
+	void *result;
+	CHECK(!pthread_create(&thread, NULL, work_while_cancelled, NULL));
+	CHECK(!pthread_join(thread, &result) && result == PTHREAD_CANCELED && acknowledged);
+}
+
+/* For a rule that fails the first ibv_get_cq_event. */
+static void failed_wait(void)
+{
+	struct ibv_cq *cq;
+	void *cq_context;
+	make_pair(&a, &b);
+	CHECK(!ibv_req_notify_cq(a.cq, 0) && rdma(&a, IBV_WR_RDMA_WRITE, 0, NULL, 0) == IBV_WC_SUCCESS);
+	CHECK(ibv_get_cq_event(a.channel, &cq, &cq_context) == -1 && errno == EINTR);
+	CHECK(!ibv_get_cq_event(a.channel, &cq, &cq_context) && cq == a.cq);
+}
+
+/* Verbs of later releases than the installed headers may be. */
+static void newer(void)
+{
+	int (*query_port_speed)(void *, uint32_t, uint64_t *) = dlvsym(RTLD_DEFAULT, "ibv_query_port_speed", "IBVERBS_1.16");
+	char *(*alloc_buf)(void *, size_t, void **) = dlvsym(RTLD_DEFAULT, "ibv_alloc_buf", "IBVERBS_1.17");
+	void (*free_buf)(void *) = dlvsym(RTLD_DEFAULT, "ibv_free_buf", "IBVERBS_1.17");
+	struct ibv_mr *(*reg_buf_mr)(void *, void *, void *, size_t, int) = dlvsym(RTLD_DEFAULT, "ibv_reg_buf_mr", "IBVERBS_1.17");
+	struct ibv_mr *(*reg_mr_ex)(void *, void *) = dlvsym(RTLD_DEFAULT, "ibv_reg_mr_ex", "IBVERBS_1.15");
+	make_pair(&a, &b);
+	fill(a.bytes, BYTES, 1);
+	uint64_t speed;
+	CHECK(!query_port_speed(a.context, 1, &speed) && speed == 1000);
+
+	void *buf;
+	char *bytes = alloc_buf(b.pd, 9000, &buf);
+	CHECK(bytes && !reg_buf_mr(b.pd, buf, bytes + 1, 9000, ACCESS) && errno == EINVAL);
+	struct ibv_mr *mr = reg_buf_mr(b.pd, buf, bytes + 1, 8999, ACCESS);
+	CHECK(mr && rdma(&a, IBV_WR_RDMA_WRITE, 8999, bytes + 1, mr->rkey) == IBV_WC_SUCCESS);
+	CHECK(!memcmp(bytes + 1, a.bytes, 8999) && !ibv_dereg_mr(mr));
+	free_buf(buf);
+
+	enum { IOVA = 1, ADDR = 2, FD = 4 };
+	struct { size_t length; int access; uint64_t comp_mask, iova; void *addr, *rest[4]; } attr = {
+		100, ACCESS, IOVA | ADDR | FD, 0x5000, b.bytes,
+	};
+	CHECK(!reg_mr_ex(b.pd, &attr) && errno == EOPNOTSUPP);
+	attr.comp_mask = IOVA | ADDR;
+	CHECK((mr = reg_mr_ex(b.pd, &attr)) && rdma(&a, IBV_WR_RDMA_WRITE, 100, (void *)0x5000, mr->rkey) == IBV_WC_SUCCESS);
+	CHECK(!memcmp(b.bytes, a.bytes, 100));
+}
+
 static void ignore(int signal)
 {
 }
@@ -262,6 +324,9 @@ int main(int argc, char **argv)
 	CASE(handles);
 	CASE(acknowledgement);
 	CASE(waiting);
+	CASE(cancellation);
+	CASE(failed_wait);
+	CASE(newer);
 	CASE(data_in_order);
 	CASE(scatter);
 	errx(2, "no such case");

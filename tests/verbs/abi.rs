@@ -38,6 +38,25 @@ fn a_wait_for_events_can_be_interrupted_cancelled_or_made_not_to_block() {
 }
 
 #[test]
+fn a_pending_cancellation_waits_until_the_verb_is_done() {
+    c_case("interface", "", "cancellation");
+}
+
+#[test]
+fn an_injected_failure_to_get_an_event_leaves_the_event() {
+    c_case(
+        "interface",
+        "--fault fail=EINTR,verb=get_cq_event,nth=1",
+        "failed_wait",
+    );
+}
+
+#[test]
+fn the_verbs_of_newer_releases_work() {
+    c_case("interface", "", "newer");
+}
+
+#[test]
 fn posting_and_polling_allocate_nothing() {
     c_case("allocations", "", "");
 }

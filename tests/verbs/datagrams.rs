@@ -1,7 +1,11 @@
 //! UD: the GRH, replies, Q_Keys and multicast.
 
+use std::net::UdpSocket;
+
+use softhca_wire as wire;
+
 use super::*;
-use crate::harness::on_both_wires;
+use crate::harness::{Fabric, free_address, on_both_wires, wait_until};
 
 #[test]
 fn a_datagram_follows_its_grh_and_can_be_answered_over_ipv4_and_ipv6() {
@@ -81,6 +85,43 @@ fn a_wrong_qkey_is_dropped_and_counted() {
         assert_eq!(b.completes(1, WcStatus::Success).byte_len, 42);
         assert_eq!(b.context.query_port(PORT).unwrap().qkey_viol_cntr, 1);
     });
+}
+
+#[test]
+fn a_packet_of_another_partition_is_counted() {
+    let (address, socket) = (free_address(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let fabric = Fabric::new(&format!("--address {address}"));
+    let from = socket.local_addr().unwrap();
+    let envelope = wire::Envelope {
+        src_port: from.port(),
+        ..wire::Envelope::new(from.ip(), address.into())
+    };
+    let opcode = wire::Opcode::new(wire::Transport::Ud, wire::Operation::SendOnly).unwrap();
+    // A limited member of the default partition is let in.
+    for pkey in [0x7fff, 0x8001] {
+        let headers = wire::Headers {
+            pkey,
+            ..wire::Headers::new(opcode, Qpn(2), Psn::new(0))
+        };
+        let mut datagram = Vec::new();
+        wire::Packet {
+            headers,
+            ..wire::Packet::default()
+        }
+        .emit(&envelope, &mut datagram);
+        socket
+            .send_to(&datagram, (address, wire::ROCE_PORT))
+            .unwrap();
+    }
+    let mut count = String::new();
+    wait_until("the packet is counted", || {
+        count = fabric
+            .shell("softhca run -- ibv_devinfo -v | grep -oP 'bad_pkey_cntr:\\s*\\K.*'")
+            .success()
+            .stdout;
+        count != "0x0\n"
+    });
+    assert_eq!(count, "0x1\n");
 }
 
 #[test]

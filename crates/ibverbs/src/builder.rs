@@ -7,7 +7,7 @@ use softhca_provider::{Datagram, Operation, Payload, Remote, SendBatch, SendRequ
 use softhca_types::{Key, MwType, QpCaps, Qpn, Refusal, SendFlags, WrOpcode, refusal, require};
 
 use crate::abi::*;
-use crate::guard::{or_errno, or_null};
+use crate::guard::{fast_errno, fast_guard};
 use crate::object::{Obj, array};
 use crate::post;
 
@@ -116,8 +116,8 @@ fn state<'a>(qp: Obj<ibv_qp_ex>) -> Option<&'a mut State> {
 #[inline]
 fn step(qp: Obj<ibv_qp_ex>, step: impl FnOnce(&mut State) -> Result<(), Refusal>) {
     let Some(state) = state(qp) else { return };
-    let outcome =
-        or_null(|| Ok(step(state))).unwrap_or_else(|| Err(refusal!(EIO, "the library panicked")));
+    let panicked = |_| Err(refusal!(EIO, "the library panicked"));
+    let outcome = fast_guard(panicked, || Ok(step(state)));
     if let (Err(refusal), Some(batch)) = (outcome, &mut state.batch) {
         batch.refuse(&refusal);
     }
@@ -154,7 +154,7 @@ extern "C" fn start(qp: Obj<ibv_qp_ex>) {
 
 extern "C" fn complete(qp: Obj<ibv_qp_ex>) -> c_int {
     step(qp, State::push_open);
-    or_errno(|| match state(qp).and_then(|state| state.batch.take()) {
+    fast_errno(|| match state(qp).and_then(|state| state.batch.take()) {
         Some(batch) => batch.complete(),
         None => qp.rust().context().check("ibv_wr_complete", || {
             Err(refusal!(EINVAL, "ibv_wr_start was not called"))

@@ -10,7 +10,7 @@ use softhca_provider::{self as provider, CqOptions, Cqe};
 use softhca_types::{Feature, Refusal, WcFlags, require};
 
 use crate::abi::*;
-use crate::guard::{guard, or_errno, or_null};
+use crate::guard::{fast_errno, fast_guard, or_errno, or_null};
 use crate::object::{Obj, given, supported};
 
 pub(crate) struct Cq {
@@ -123,7 +123,7 @@ extern "C" fn ibv_destroy_cq(cq: Obj<ibv_cq>) -> c_int {
 }
 
 pub(crate) extern "C" fn req_notify_cq(cq: Obj<ibv_cq>, solicited_only: c_int) -> c_int {
-    or_errno(|| cq.rust().arm(solicited_only != 0))
+    fast_errno(|| cq.rust().arm(solicited_only != 0))
 }
 
 /// Immediate data is in network order, and an invalidated key is not.
@@ -156,7 +156,7 @@ pub(crate) extern "C" fn poll_cq(cq: Obj<ibv_cq>, max: c_int, to: *mut ibv_wc) -
         unsafe { to.add(index).write(wc) };
     };
     let poll = || cq.rust().poll_each(max.try_into().unwrap_or(0), store);
-    guard(|errno| -errno, || Ok((poll()? as u32).cast_signed()))
+    fast_guard(|errno| -errno, || Ok((poll()? as u32).cast_signed()))
 }
 
 /// The lock that `start_poll` left held.
@@ -187,7 +187,7 @@ extern "C" fn next_poll(cq: Obj<ibv_cq_ex>) -> c_int {
         cq.update(|cq| (cq.wr_id, cq.status) = (cqe.wr_id, cqe.status as u32));
         Ok(0)
     };
-    guard(|errno| errno, poll)
+    fast_guard(|errno| errno, poll)
 }
 
 extern "C" fn end_poll(cq: Obj<ibv_cq_ex>) {

@@ -20,8 +20,10 @@ unsafe extern "C-unwind" {
 /// cancellation must meet neither the panic guard nor a destructor, hence `Copy`.
 fn next_event<Event>(
     fd: c_int,
+    expect: impl FnOnce() -> Result<(), Refusal> + Copy,
     deliver: impl Fn(Option<EventRecord>) -> Result<Option<Delivery<Event>>, Refusal> + Copy,
 ) -> Option<Delivery<Event>> {
+    or_null(expect)?;
     loop {
         let mut record = EventRecord::default();
         // SAFETY: the record has this length.
@@ -59,9 +61,11 @@ extern "C-unwind" fn ibv_get_cq_event(
     cq: &mut Option<Obj<ibv_cq>>,
     cq_context: &mut *mut c_void,
 ) -> c_int {
-    let Some(Delivery { tag, .. }) =
-        next_event(channel.fd, |record| channel.rust().deliver(record))
-    else {
+    let Some(Delivery { tag, .. }) = next_event(
+        channel.fd,
+        || channel.rust().expect_event(),
+        |record| channel.rust().deliver(record),
+    ) else {
         return -1;
     };
     // SAFETY: the tag is the CQ, which stays until the event is acknowledged.
@@ -80,8 +84,9 @@ extern "C-unwind" fn ibv_get_async_event(
     context: Obj<ibv_context>,
     to: &mut ibv_async_event,
 ) -> c_int {
+    let expect = || context.rust().expect_event();
     let deliver = |record| context.rust().deliver_event(record);
-    let Some(Delivery { event, tag }) = next_event(context.async_fd, deliver) else {
+    let Some(Delivery { event, tag }) = next_event(context.async_fd, expect, deliver) else {
         return -1;
     };
     // `port_num` shares the low bytes of the pointer.

@@ -1,4 +1,5 @@
-//! The boundary with C: no panic crosses it, and a refusal becomes what each verb returns.
+//! The boundary with C: no panic crosses it one way and no cancellation the other, and a refusal
+//! becomes what each verb returns.
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,9 +11,34 @@ pub(crate) fn set_errno(errno: Errno) {
     unsafe { *libc::__errno_location() = errno.0 };
 }
 
+unsafe extern "C-unwind" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+}
+
+/// Runs Rust code that owns things, which cancellation must not unwind.
+pub(crate) fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    let mut state = 0;
+    // SAFETY: both calls only swap this thread's state.
+    unsafe {
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state);
+        let result = body();
+        pthread_setcancelstate(state, &raw mut state);
+        result
+    }
+}
+
 /// Runs `body`. If that fails or panics, sets `errno` and returns what `failed` makes of it.
-#[inline]
 pub(crate) fn guard<T>(
+    failed: impl FnOnce(c_int) -> T,
+    body: impl FnOnce() -> Result<T, Refusal>,
+) -> T {
+    without_cancellation(|| fast_guard(failed, body))
+}
+
+/// Like [`guard`], for posting and polling, which reach no cancellation point.
+#[inline]
+pub(crate) fn fast_guard<T>(
     failed: impl FnOnce(c_int) -> T,
     body: impl FnOnce() -> Result<T, Refusal>,
 ) -> T {
@@ -29,6 +55,12 @@ pub(crate) fn guard<T>(
 #[inline]
 pub(crate) fn or_errno(body: impl FnOnce() -> Result<(), Refusal>) -> c_int {
     guard(|errno| errno, || body().map(|()| 0))
+}
+
+/// Like [`or_errno`], with [`fast_guard`].
+#[inline]
+pub(crate) fn fast_errno(body: impl FnOnce() -> Result<(), Refusal>) -> c_int {
+    fast_guard(|errno| errno, || body().map(|()| 0))
 }
 
 /// For a function that returns 0 or -1.

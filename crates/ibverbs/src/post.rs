@@ -8,7 +8,7 @@ use softhca_types::{
 };
 
 use crate::abi::*;
-use crate::guard::or_errno;
+use crate::guard::fast_errno;
 use crate::object::{Obj, array, given};
 
 /// Runs `post` over a list. If that fails, the request that it took last is the bad one.
@@ -26,7 +26,7 @@ fn post_list<'a, Wr: 'a>(
         taken = std::mem::replace(&mut coming, next(wr));
         Some(wr)
     });
-    let errno = or_errno(|| post(&mut requests));
+    let errno = fast_errno(|| post(&mut requests));
     if errno != 0 {
         *bad_wr = taken;
     }
@@ -200,7 +200,7 @@ pub(crate) fn bind(mw: Obj<ibv_mw>, mw_type: MwType, rkey: Key, info: &ibv_mw_bi
 }
 
 pub(crate) extern "C" fn bind_mw(qp: Obj<ibv_qp>, mw: Obj<ibv_mw>, request: &ibv_mw_bind) -> c_int {
-    or_errno(|| {
+    fast_errno(|| {
         let bind = bind(
             mw,
             MwType::Type1,

@@ -44,12 +44,18 @@ impl Context {
 impl CompChannel {
     /// `ibv_get_cq_event`, which gives up with `ETIMEDOUT`. Returns the CQ's handle.
     pub fn wait(&self, timeout: Duration) -> Result<Handle> {
+        self.expect_event()?;
         wait_for(self.as_fd(), timeout, |record| self.deliver(record))
+    }
+
+    /// Like [`Context::expect_event`], for `ibv_get_cq_event`.
+    pub fn expect_event(&self) -> Result<()> {
+        self.context.verb("ibv_get_cq_event", || Ok(()))
     }
 
     /// Like [`Context::deliver_event`], for what was read from this channel.
     pub fn deliver(&self, record: Option<EventRecord>) -> Result<Option<Delivery<Handle>>> {
-        self.context.verb("ibv_get_cq_event", || {
+        self.context.check("ibv_get_cq_event", || {
             let cq = match record {
                 Some(record) => record.handle(),
                 None => {

@@ -82,10 +82,16 @@ impl Object {
 impl Context {
     /// `ibv_get_async_event`, which gives up with `ETIMEDOUT`.
     pub fn wait_event(&self, timeout: Duration) -> Result<AsyncEvent> {
+        self.expect_event()?;
         let descriptors = self.0.link.descriptors()?;
         wait_for(descriptors.events.as_fd(), timeout, |record| {
             self.deliver_event(record)
         })
+    }
+
+    /// Begins `ibv_get_async_event`. An injected failure comes here, so that it costs no event.
+    pub fn expect_event(&self) -> Result<()> {
+        self.verb("ibv_get_async_event", || Ok(()))
     }
 
     /// Interprets what was read from [`Self::async_fd`], `None` being its end. It answers `None`
@@ -94,14 +100,14 @@ impl Context {
         &self,
         record: Option<EventRecord>,
     ) -> Result<Option<Delivery<AsyncEvent>>> {
-        self.verb("ibv_get_async_event", || {
+        self.check("ibv_get_async_event", || {
             let events = &self.0.events;
             let event = match record {
                 Some(record) => record.to_async(),
                 None => {
                     self.0.link.mark_gone();
                     if events.fatal_delivered.load(Relaxed) {
-                        return Err(daemon_gone().into());
+                        return Err(daemon_gone());
                     }
                     Some(AsyncEvent {
                         event_type: EventType::DeviceFatal,

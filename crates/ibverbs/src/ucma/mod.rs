@@ -16,7 +16,7 @@ use softhca_provider::{Endpoint, log_refusal};
 use softhca_types::cm::{Answer, Call};
 use softhca_types::{Errno, Refusal, refusal};
 
-use crate::guard::guard;
+use crate::guard::{guard, without_cancellation};
 use crate::interpose::Import;
 
 const DEVICE: &CStr = c"/dev/infiniband/rdma_cm";
@@ -37,20 +37,6 @@ unsafe extern "C-unwind" {
     fn cancellable_recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize;
     #[link_name = "write"]
     fn cancellable_write(fd: c_int, buffer: *const c_void, len: usize) -> isize;
-    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
-}
-
-/// Runs Rust code that owns things, which cancellation must not unwind.
-fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
-    const PTHREAD_CANCEL_DISABLE: c_int = 1;
-    let mut state = 0;
-    // SAFETY: both calls only swap this thread's state.
-    unsafe {
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state);
-        let result = body();
-        pthread_setcancelstate(state, &raw mut state);
-        result
-    }
 }
 
 /// # Safety
@@ -129,7 +115,7 @@ unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) 
         };
         let bytes = slice::from_raw_parts(buffer.cast(), len);
         loop {
-            match without_cancellation(|| guard(|_| Outcome::Failed, || execute(channel, bytes))) {
+            match guard(|_| Outcome::Failed, || execute(channel, bytes)) {
                 Outcome::Done => return len.cast_signed(),
                 Outcome::Failed => return -1,
                 // This waits as the kernel's device does: it heeds O_NONBLOCK and SA_RESTART.
