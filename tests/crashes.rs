@@ -63,9 +63,9 @@ fn a_thousand_killed_clients_leave_nothing_and_harm_nobody() {
         let fabric = Fabric::new(wire);
         let (daemon, bystander) = (fabric.daemon.pid(), Bystander::on(&fabric));
         let start = holdings(daemon);
-        let kill = |count| {
+        let kill_a_hundred = || {
             fabric
-                .run(&format!("--expect-traffic -- crashes victims {count}"))
+                .run("--expect-traffic -- crashes victims 100")
                 .success();
             let back = |now: (usize, usize)| now.0 <= start.0 && now.1 <= start.1;
             wait_until("the daemon holds no more than before", || {
@@ -74,7 +74,7 @@ fn a_thousand_killed_clients_leave_nothing_and_harm_nobody() {
             heap_kib(daemon)
         };
         // The first ones fill the daemon's pools of buffers.
-        let (warm, end) = (kill(100), kill(500));
+        let [warm, .., end] = [(); 5].map(|()| kill_a_hundred());
         assert!(
             end <= warm + 1024,
             "{wire}: the heap grew from {warm} to {end} KiB"
