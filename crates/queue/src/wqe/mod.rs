@@ -25,9 +25,10 @@ pub(crate) const SEGMENT: u32 = 16;
 pub(crate) const UD_SEGMENT: u32 = 48;
 pub(crate) const INLINE_HEADER: u32 = 4;
 
-/// A piece of registered memory, laid out as `struct ibv_sge`.
+/// A piece of registered memory, laid out as `struct ibv_sge`. It needs no alignment, because some
+/// programs, libiscsi among them, keep theirs inside packed structures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
+#[repr(C, packed)]
 pub struct Sge {
     /// Its address within the region.
     pub addr: u64,
