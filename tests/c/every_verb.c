@@ -58,6 +58,11 @@ static void data_path(struct ibv_context *context, struct ibv_pd *pd, union ibv_
 	struct ibv_mw *mw = MAKE(ibv_alloc_mw, pd, IBV_MW_TYPE_1);
 	struct ibv_mw_bind bind = { .bind_info = { mr, (uintptr_t)memory, 8, IBV_ACCESS_REMOTE_READ } };
 	CALL(ibv_bind_mw, qp, mw, &bind);
+	struct ibv_qp_attr drain = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };
+	struct ibv_async_event drained;
+	CALL(ibv_modify_qp, qp, &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY);
+	CALL_ERRNO(ibv_get_async_event, context, &drained);
+	ibv_ack_async_event(&drained);
 	CALL(ibv_destroy_qp, qp);
 	CALL(ibv_dealloc_mw, mw);
 	CALL(ibv_dereg_mr, mr);
@@ -161,9 +166,6 @@ int main(void)
 	CALL(ibv_query_port, context, 1, &(struct ibv_port_attr){});
 	CALL_ERRNO(ibv_query_gid, context, 1, 0, &gid);
 	CALL_ERRNO(ibv_query_pkey, context, 1, 0, &(__be16){ 0 });
-	fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
-	assert(ibv_get_async_event(context, &(struct ibv_async_event){}));
-	check("ibv_get_async_event", errno == EAGAIN ? 0 : errno);
 
 	struct ibv_pd *pd = MAKE(ibv_alloc_pd, context);
 	data_path(context, pd, gid);

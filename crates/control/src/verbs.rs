@@ -116,6 +116,7 @@ impl Verb {
     pub fn name(&self) -> Option<&'static str> {
         Some(match self {
             Self::QueryPort { .. } => "ibv_query_port",
+            Self::Ask(call) => call.verb.function(),
             Self::AllocPd => "ibv_alloc_pd",
             Self::RegMr { .. } => "ibv_reg_mr",
             Self::ReregMr { .. } => "ibv_rereg_mr",

@@ -23,11 +23,13 @@ macro_rules! verbs {
                 match self { $($(Self::$variant => $name,)+)+ }
             }
 
-            /// The verb with this name in C.
+            /// The verb that the C function of this name counts as.
             #[inline]
             pub fn from_function(function: &str) -> Option<Self> {
                 match function {
                     $($(concat!($prefix, $name) => Some(Self::$variant),)+)+
+                    "ibv_reg_dm_mr" | "ibv_alloc_null_mr" => Some(Self::RegMr),
+                    "ibv_alloc_parent_domain" => Some(Self::AllocPd),
                     _ => None,
                 }
             }

@@ -66,6 +66,7 @@ impl Fabric {
             ..rules.process(hello, DeviceId(first as u16))
         });
         drop(rules);
+        let run = hello.run.map(|run| run.0);
         self.judge_call(
             &who,
             &Facts {
@@ -73,6 +74,7 @@ impl Fabric {
                 ..Facts::default()
             },
         )
+        .inspect_err(|refusal| tracing::info!(run, "{verb} failed: {refusal}"))
     }
 
     fn judge_call(&mut self, who: &Selection, facts: &Facts) -> Result<(), Refusal> {
