@@ -52,7 +52,7 @@ pub(crate) struct Cqs {
     /// Each entry has a slot of a work queue that only polling frees, which bounds them.
     held: FxHashMap<Handle, VecDeque<Held>>,
     pub(crate) table: FxHashMap<Handle, Cq>,
-    /// CQs with a channel and entries that their arming has not been checked against.
+    /// CQs with entries that are not published yet.
     unannounced: Vec<Handle>,
     /// CQs that have just failed, and whose QPs must follow.
     pub(crate) failures: Vec<(Handle, Cause)>,
@@ -71,7 +71,7 @@ impl Cqs {
             return;
         };
         match cq.ring.push(cqe, inline, solicited) {
-            Ok(()) if cq.channel.is_some() && self.unannounced.last() != Some(&handle) => {
+            Ok(()) if self.unannounced.last() != Some(&handle) => {
                 self.unannounced.push(handle);
             }
             Err(_) if !cq.ignore_overrun => {
@@ -121,19 +121,16 @@ impl Cqs {
         }
     }
 
-    /// Raises the events that new entries call for.
+    /// Publishes the new entries, and raises the events that they call for.
     #[inline]
     pub(crate) fn announce(&mut self, events: &mut VecDeque<Event>) {
         for handle in self.unannounced.drain(..) {
-            if let Some(Cq {
-                ring,
-                channel: Some(channel),
-                ..
-            }) = self.table.get(&handle)
-                && ring.take_event()
+            if let Some(cq) = self.table.get(&handle)
+                && cq.ring.publish()
+                && let Some(channel) = cq.channel
             {
                 events.push_back(Event::Completion {
-                    channel: *channel,
+                    channel,
                     cq: handle,
                 });
             }

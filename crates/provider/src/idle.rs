@@ -25,7 +25,7 @@ const NAP_FOR_PEER: Duration = Duration::from_micros(150);
 /// Each nap that brings nothing doubles the number, up to the most. With several cores it is
 /// high, since threads that nap at once are never spread over them.
 static SPINS: AtomicU32 = AtomicU32::new(0);
-const MOST_SPINS: u32 = 32 * 1024;
+const MOST_SPINS: u32 = 8 * 1024;
 
 /// How often a thread that finds nothing asks whether the daemon still lives.
 const PROBE_MILLIS: u64 = 128;
@@ -45,7 +45,7 @@ fn spins() -> u32 {
     if SPINS.load(Relaxed) == 0 {
         // A rank of an MPI job is bound to one core, and may share it.
         let has_one_core = sched_getaffinity(None).is_ok_and(|allowed| allowed.count() == 1);
-        SPINS.store(if has_one_core { 256 } else { 4096 }, Relaxed);
+        SPINS.store(if has_one_core { 64 } else { 1024 }, Relaxed);
     }
     SPINS.load(Relaxed)
 }
@@ -62,6 +62,9 @@ pub(crate) fn found_nothing(context: &Shared, is_empty: impl FnOnce() -> bool) {
     if daemon.map_or_else(has_spun, |daemon| daemon == cpu) {
         let limit = daemon.map_or(NAP_FOR_PEER, |_| NAP_FOR_DAEMON);
         presence.nap(cpu, limit, || presence.daemon_cpu() == daemon && is_empty());
+    } else {
+        // The daemon may be on this core's other hardware thread.
+        (0..if polls < 16 { 1 } else { 8 }).for_each(|_| std::hint::spin_loop());
     }
 
     let now = clock_gettime(ClockId::MonotonicCoarse);

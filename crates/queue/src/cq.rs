@@ -95,7 +95,7 @@ impl CqProducer {
             .min(self.depth().into()) as u32
     }
 
-    /// Adds an entry. [`Self::take_event`] must follow, but once is enough for many.
+    /// Adds an entry, which is seen after [`Self::publish`].
     #[inline]
     pub fn push(
         &mut self,
@@ -111,16 +111,18 @@ impl CqProducer {
         }
         cqe.write(inline, self.ring.slot(self.produced));
         self.produced += 1;
-        self.ring.set_produced(self.produced);
         if solicited || cqe.status != WcStatus::Success {
             self.solicited = self.produced;
         }
         Ok(())
     }
 
-    /// Whether an entry since the CQ was armed calls for an event. If so, the CQ is disarmed.
+    /// Shows the entries that were pushed. Doing so once for many spares the cache line that the
+    /// provider spins on. Returns whether one calls for an event, and then disarms the CQ.
     #[inline]
-    pub fn take_event(&self) -> bool {
+    #[must_use]
+    pub fn publish(&self) -> bool {
+        self.ring.set_produced(self.produced);
         Arm(self.ring.signal()).fire(self.produced, self.solicited)
     }
 

@@ -116,6 +116,16 @@ impl WorkQueue {
         }
     }
 
+    /// Whether request `index` is available. `posted` remembers how many were last time, which
+    /// spares most calls the cache line that the provider is writing.
+    #[inline]
+    pub fn has_request(&self, index: u64, posted: &mut u64) -> Result<bool, Cause> {
+        if index >= *posted {
+            *posted = index + u64::from(self.available(index)?);
+        }
+        Ok(index < *posted)
+    }
+
     /// Copies an available send request. Its inline data is put in `arena`.
     #[inline]
     pub fn fetch_send(

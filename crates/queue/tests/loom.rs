@@ -106,6 +106,13 @@ fn entry(number: u64) -> Cqe {
     }
 }
 
+/// Returns whether there was room.
+fn deliver(producer: &mut CqProducer, number: u64) -> bool {
+    let pushed = producer.push(&entry(number), None, false);
+    assert!(!producer.publish(), "the CQ is not armed");
+    pushed.is_ok()
+}
+
 #[test]
 fn the_daemon_never_sleeps_on_a_rung_doorbell() {
     loom::model(|| {
@@ -171,7 +178,7 @@ fn a_completion_slot_is_not_overwritten_while_it_is_read() {
         let (mut producer, consumer) = cq(1);
         let daemon = thread::spawn(move || {
             (1..=2)
-                .take_while(|number| producer.push(&entry(*number), None, false).is_ok())
+                .take_while(|number| deliver(&mut producer, *number))
                 .count()
         });
         let mut polled: Vec<_> = (0..2).filter_map(|_| consumer.pop()).collect();
@@ -191,7 +198,7 @@ fn arming_and_then_polling_loses_no_completion() {
             let (mut producer, consumer) = cq(1);
             let daemon = thread::spawn(move || {
                 producer.push(&entry(1), None, solicited_only).unwrap();
-                producer.take_event()
+                producer.publish()
             });
             consumer.arm(solicited_only);
             let polled = consumer.pop().is_some();
@@ -206,7 +213,7 @@ fn a_completion_that_was_polled_before_arming_raises_no_event() {
         let (mut producer, consumer) = cq(1);
         let daemon = thread::spawn(move || {
             producer.push(&entry(1), None, false).unwrap();
-            producer.take_event()
+            producer.publish()
         });
         let polled = consumer.pop().is_some();
         consumer.arm(false);
@@ -218,8 +225,8 @@ fn a_completion_that_was_polled_before_arming_raises_no_event() {
 fn purging_keeps_what_the_daemon_adds_meanwhile() {
     loom::model(|| {
         let (mut producer, consumer) = cq(3);
-        (1..=2).for_each(|number| producer.push(&entry(number), None, false).unwrap());
-        let daemon = thread::spawn(move || producer.push(&entry(3), None, false).unwrap());
+        assert!(deliver(&mut producer, 1) && deliver(&mut producer, 2));
+        let daemon = thread::spawn(move || assert!(deliver(&mut producer, 3)));
         consumer.purge(|cqe| cqe.wr_id == 2);
         daemon.join().unwrap();
         assert_eq!(

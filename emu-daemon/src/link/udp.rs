@@ -29,7 +29,7 @@ const MAX_SEND: usize = 65_000;
 const OVERHEAD: usize = 1024;
 
 /// The most that is sent before it is received, so that it is still in the cache then.
-const MAX_UNRECEIVED: usize = 384 * 1024;
+const MAX_UNRECEIVED: usize = 128 * 1024;
 
 /// Loopback delivers at once. After this long, a firewall has eaten what is missing.
 const PATIENCE: Duration = Duration::from_millis(100);

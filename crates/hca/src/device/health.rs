@@ -17,7 +17,6 @@ impl Device {
     /// Writes the completions that [`Faults::completion`] gave this hold.
     pub fn release_completions(&mut self, hold: Hold) {
         self.resources.cqs.release(hold);
-        self.resources.cqs.announce(&mut self.resources.events);
         self.spread_cq_failures();
     }
 

@@ -307,6 +307,7 @@ impl Device {
     /// The next event to pass on.
     #[inline]
     pub fn poll_event(&mut self) -> Option<Event> {
+        self.resources.cqs.announce(&mut self.resources.events);
         self.resources.events.pop_front()
     }
 }

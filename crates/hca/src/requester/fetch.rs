@@ -103,9 +103,9 @@ impl Requester {
         let Some(ring) = cx.qp.memory().map(|memory| &memory.send) else {
             return false;
         };
-        match ring.available(self.fetched) {
-            Ok(0) => return false,
-            Ok(_) => {}
+        match ring.has_request(self.fetched, &mut self.posted) {
+            Ok(false) => return false,
+            Ok(true) => {}
             Err(cause) => {
                 cx.qp.set_state(QpState::Err);
                 cx.report(Subject::Fatal, cause);

@@ -40,6 +40,8 @@ pub(crate) struct Requester {
     unfinished: u64,
     cursor: u64,
     fetched: u64,
+    /// The ring's producer index when it was last read.
+    posted: u64,
     unacknowledged: u64,
     next: u64,
     assigned: u64,

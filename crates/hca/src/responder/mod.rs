@@ -53,6 +53,8 @@ pub(crate) struct Responder {
     has_spare: bool,
     /// The index of the next request in the QP's own receive queue.
     fetched: u64,
+    /// That queue's producer index when it was last read.
+    posted: u64,
     history: VecDeque<Past>,
     /// READs and atomics in the pipeline, duplicates aside.
     unanswered: u8,

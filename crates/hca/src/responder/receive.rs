@@ -214,7 +214,10 @@ impl Responder {
     #[inline]
     fn claim_own(&mut self, cx: &Cx<'_>) -> Result<Receive, Rejection> {
         let ring = &cx.qp.memory().ok_or(Rejection::NotReady)?.recv;
-        if ring.available(self.fetched).map_err(corrupt)? == 0 {
+        if !ring
+            .has_request(self.fetched, &mut self.posted)
+            .map_err(corrupt)?
+        {
             return Err(Rejection::NotReady);
         }
         self.fetched += 1;
