@@ -38,6 +38,8 @@ pub(super) struct Stream {
     pub(super) shared: bool,
     /// A static rate.
     pub(super) mbps: Option<u32>,
+    /// For `ibv_modify_qp_rate_limit`; 0 is none.
+    pub(super) limit_kbps: u32,
 }
 
 impl Stream {
@@ -48,6 +50,7 @@ impl Stream {
             qps: 1,
             shared: false,
             mbps: None,
+            limit_kbps: 0,
         }
     }
 }
@@ -277,6 +280,7 @@ impl Fabric {
             qps,
             shared,
             mbps,
+            limit_kbps,
         }: Stream,
     ) -> Result<f64> {
         let ends = self.ends(shared, mbps)?;
@@ -290,6 +294,7 @@ impl Fabric {
             .map(|_| connect(&ends, depth, receives))
             .collect::<Result<Vec<_>>>()?;
         let [near, far] = &ends;
+        pairs[0][0].set_rate_limit(limit_kbps)?;
         far.post_recvs(&pairs[0][1], receives as usize)?;
         let sink = |done: &dyn Fn() -> bool| {
             let mut cqes = [Cqe::default(); 64];

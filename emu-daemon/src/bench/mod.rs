@@ -60,6 +60,7 @@ measures! {
     watched_write_bw_GBps => gigabytes(Fabric::start(&["--fault=drop,qp_type=ud,optional"])?.rate(Stream::of(Kind::Write))?),
     qps_1000_write_bw_GBps => gigabytes(Fabric::start(&[])?.rate(Stream { qps: 1000, ..Stream::of(Kind::Write) })?),
     paced_to_5_Gbps => 8.0 * gigabytes(Fabric::start(&[])?.rate(Stream { mbps: Some(5000), ..Stream::of(Kind::Write) })?),
+    capped_at_1_Gbps => 8.0 * gigabytes(Fabric::start(&[])?.rate(Stream { limit_kbps: 1_000_000, ..Stream::of(Kind::Write) })?),
     small_write_Mps => Fabric::start(&[])?.rate(Stream { bytes: 8, ..Stream::of(Kind::Write) })? / 1e6,
     small_send_Mps => Fabric::start(&[])?.rate(Stream { bytes: 8, ..Stream::of(Kind::Send) })? / 1e6,
     inline_in_cqe_Mps => Fabric::scattering_to_cqe()?.rate(Stream { bytes: 8, ..Stream::of(Kind::Inline) })? / 1e6,

@@ -49,6 +49,8 @@ pub(crate) const TARGETS: &[(&str, Bound, Option<&str>)] = &[
     ),
     ("paced_to_5_Gbps", AtLeast(4.5), None),
     ("paced_to_5_Gbps", AtMost(5.5), None),
+    ("capped_at_1_Gbps", AtLeast(0.9), None),
+    ("capped_at_1_Gbps", AtMost(1.1), None),
     ("small_write_Mps", AtLeast(4.0), Some("limit_datagrams_Mps")),
     ("small_send_Mps", AtLeast(4.0), Some("limit_datagrams_Mps")),
     (

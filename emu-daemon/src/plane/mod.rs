@@ -118,12 +118,12 @@ impl Plane {
         let inbox = &*self.0;
         while !inbox.stopping.load(Ordering::Relaxed) {
             let job = inbox.jobs.pop();
-            let mut worked = fabric.turn()?;
+            let worked = fabric.turn()?;
+            let should_sleep = fabric.should_sleep(worked);
+            // A job is no reason to poll: the threads that wait for its result may need this core.
             if let Some(job) = job {
                 job(fabric);
-                worked = true;
-            }
-            if fabric.should_sleep(worked) {
+            } else if should_sleep {
                 inbox.asleep.store(true, Ordering::Relaxed);
                 fence(Ordering::SeqCst);
                 if inbox.jobs.is_empty() {
