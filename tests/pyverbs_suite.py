@@ -1,4 +1,7 @@
-"""Runs the vendor-neutral part of rdma-core's tests, found in ./tests, and prints each outcome."""
+"""pyverbs_suite.py PART PARTS
+
+Runs a share of the vendor-neutral tests of rdma-core, found in ./tests, and prints each outcome.
+"""
 
 import sys
 import unittest
@@ -25,11 +28,14 @@ def main():
     parser.parse_args()
     import tests
 
-    loader = unittest.TestLoader()
-    loader.testNamePatterns = [f"*{word}*" for word in sys.argv[1:]] or None
-    modules = tests.__test_modules__
-    modules = [module for module in modules if not module.__name__.split(".")[-1].startswith(VENDORS)]
-    suite = unittest.TestSuite(map(loader.loadTestsFromModule, modules))
+    part, parts = map(int, sys.argv[1:])
+    modules = [
+        module
+        for module in tests.__test_modules__
+        if not module.__name__.split(".")[-1].startswith(VENDORS)
+    ]
+    load = unittest.defaultTestLoader.loadTestsFromModule
+    suite = unittest.TestSuite(map(load, modules[part::parts]))
     result = unittest.TextTestRunner(resultclass=Result, verbosity=0).run(suite)
     sys.exit(not result.wasSuccessful())
 

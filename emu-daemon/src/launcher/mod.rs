@@ -43,8 +43,10 @@ pub(crate) struct Launch {
 
 struct PrivateDaemon {
     socket: PathBuf,
-    /// `None` once the keeper alone decides when it ends.
     spawned: Option<Spawned>,
+    /// Whether descendants outlive the command, so that the keeper decides when the daemon ends.
+    /// The lifeline is held all the same until the run has its report.
+    kept: bool,
 }
 
 impl Launch {
@@ -128,8 +130,8 @@ impl Launch {
         let lifeline = spawned.map(|spawned| spawned.lifeline.as_fd());
         let held = Vec::from_iter(lifeline.into_iter().chain([self.connection.as_fd()]));
         let ending = keeper::supervise(command, &held, &self.log)?;
-        if let (true, Some(private)) = (ending.survivors, &mut self.private) {
-            private.spawned = None;
+        if let Some(private) = &mut self.private {
+            private.kept |= ending.survivors;
         }
         self.end_capture();
         Ok(ending.status)
@@ -171,7 +173,11 @@ impl PrivateDaemon {
             settings,
             &[],
         )?)?;
-        Ok(Self { socket, spawned })
+        Ok(Self {
+            socket,
+            spawned,
+            kept: false,
+        })
     }
 }
 
@@ -180,7 +186,7 @@ impl Drop for PrivateDaemon {
         if let Some(Spawned {
             mut process,
             lifeline,
-        }) = self.spawned.take()
+        }) = self.spawned.take().filter(|_| !self.kept)
         {
             let _ = rustix::net::shutdown(&lifeline, rustix::net::Shutdown::Write);
             // The daemon's end of the lifeline closes when it exits.
