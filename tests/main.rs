@@ -4,14 +4,17 @@
 mod harness;
 
 mod crashes;
+mod doctor;
 mod environment;
 mod fabrics;
 mod faults;
+mod findings;
 mod integration;
 mod intruders;
 mod launcher;
 mod lifecycle;
 mod locked_down;
+mod reasons;
 mod status;
 mod stock;
 mod tools;

@@ -45,6 +45,16 @@ pub(crate) fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("softhca: {message}\n").as_bytes());
 }
 
+/// Labels and command lines are users' text. They must not steer a terminal or forge a line.
+pub(crate) fn printable(text: &str) -> impl Display {
+    std::fmt::from_fn(move |f| {
+        text.chars().try_for_each(|c| match c.is_control() {
+            true => write!(f, "{}", c.escape_default()),
+            false => f.write_char(c),
+        })
+    })
+}
+
 pub(crate) fn parse_level(name: &str) -> Result<LevelFilter, String> {
     words::choose(name, &LEVELS, |(name, _)| name).map(|(_, level)| level)
 }
@@ -101,14 +111,7 @@ impl<S: Subscriber> Layer<S> for Router {
             Level::WARN => "softhca: warning: ",
             _ => "softhca: ",
         });
-        // Labels and command lines are users' text. They must not steer a terminal or forge a line.
-        for c in fields.message.chars().chain(fields.others.chars()) {
-            match c.is_control() {
-                true => line.extend(c.escape_default()),
-                false => line.push(c),
-            }
-        }
-        line.push('\n');
+        let _ = writeln!(line, "{}", printable(&(fields.message + &fields.others)));
 
         let readers = readers();
         for (run, wanted, socket) in &readers.runs {

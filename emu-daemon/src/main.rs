@@ -6,6 +6,7 @@ mod config;
 mod daemon;
 mod demo;
 mod dma;
+mod doctor;
 mod io;
 mod launcher;
 mod library;

@@ -120,6 +120,7 @@ impl Account {
                 dest_qp,
                 ..
             } => {
+                let opcode = opcode.name().to_ascii_uppercase();
                 match self.sender {
                     Some(sender) => write!(f, "{opcode} from {sender}"),
                     None => write!(f, "{opcode} from {}", route.src.ip()),
@@ -201,6 +202,7 @@ impl fmt::Display for Advised {
             cause @ (Cause::NoRoute { .. } | Cause::NoSuchLid { .. }) => {
                 write!(f, "{cause}; is the peer on another fabric? {JOIN}")
             }
+            cause @ Cause::PortDown => write!(f, "{cause}, by a fault rule or `softhca port`"),
             cause => write!(f, "{cause}"),
         }
     }

@@ -50,6 +50,9 @@ pub struct Detective {
 }
 
 impl Detective {
+    /// Stands for the QPs of a CQ or device that a rule breaks. No QP has this number.
+    pub const MANY: Qpn = Qpn(0);
+
     /// A fault rule has hit this QP, or a packet from or to it.
     pub fn blame(&mut self, qpn: Qpn, rule: Arc<str>) {
         self.order += 1;
@@ -100,7 +103,17 @@ impl Detective {
             _ => {}
         }
         if is_injected(cause) {
-            evidence = end.and_then(|end| self.rule_on(end.qp.qpn));
+            evidence = match incident.subject {
+                Subject::Dropped { dest_qp, .. } => self.rule_on(dest_qp),
+                Subject::Fatal | Subject::Cq { .. } => {
+                    let ends = [incident.qp.map(|qp| qp.qpn), peer.map(|(_, qpn)| qpn)];
+                    let victims = ends.into_iter().flatten().chain([Self::MANY]);
+                    let rules = victims.filter_map(|qpn| self.rules.get(&qpn));
+                    let latest = rules.max_by_key(|(order, _)| order);
+                    latest.map(|(_, rule)| Evidence::Rule(rule.clone()))
+                }
+                _ => end.and_then(|end| self.rule_on(end.qp.qpn)),
+            };
         }
         let process = match incident.subject {
             Subject::Cq { client, .. } => scene.process(client),
@@ -162,7 +175,9 @@ impl Detective {
             Cause::RetriesExhausted { .. } => {}
             Cause::RemoteAccess { .. }
             | Cause::RemoteInvalidRequest { .. }
-            | Cause::RemoteOperation { .. } => return self.testimony(nak?, gid, scene),
+            | Cause::RemoteOperation { .. } => {
+                return self.testimony(nak?, (gid, responder), scene);
+            }
             Cause::RnrRetriesExhausted { .. } if nak.is_some_and(|nak| is_injected(nak.cause)) => {
                 return self.rule_on(responder);
             }
@@ -179,10 +194,11 @@ impl Detective {
         };
         let clues = nak.into_iter().chain(dropped).filter(still_holds);
         let clue = clues.max_by_key(|clue| clue.order);
-        // A gap in the PSNs is what a fault leaves behind.
+        // A gap in the PSNs, or a bad ICRC, is what a fault leaves behind.
         let outranks = |order| {
             clue.is_none_or(|clue| {
-                clue.order < order || matches!(clue.cause, Cause::OutOfSequence { .. })
+                clue.order < order
+                    || matches!(clue.cause, Cause::OutOfSequence { .. } | Cause::BadIcrc)
             })
         };
         let rule = self.rules.get(&requester);
@@ -190,7 +206,7 @@ impl Detective {
             return self.rule_on(requester);
         }
         match (clue, peer) {
-            (Some(clue), _) => self.testimony(clue, gid, scene),
+            (Some(clue), _) => self.testimony(clue, (gid, responder), scene),
             (None, Some(peer)) if peer.attr.dest_qp_num != requester => {
                 Some(Evidence::ConnectedElsewhere {
                     peer: End::new(peer.info, scene),
@@ -205,10 +221,14 @@ impl Detective {
         }
     }
 
-    fn testimony(&self, clue: &Clue, address: Gid, scene: &impl Scene) -> Option<Evidence> {
+    fn testimony(
+        &self,
+        clue: &Clue,
+        (address, qpn): (Gid, Qpn),
+        scene: &impl Scene,
+    ) -> Option<Evidence> {
         let Clue { cause, witness, .. } = *clue;
-        let rule = witness.filter(|_| is_injected(cause));
-        rule.and_then(|witness| self.rule_on(witness.qp.qpn))
+        (self.rule_on(qpn).filter(|_| is_injected(cause)))
             .or_else(|| other_device(cause, address, scene))
             .or(Some(Evidence::Found { cause, witness }))
     }

@@ -11,9 +11,6 @@ use crate::{Account, Refused};
 /// How many reasons of each weight are kept.
 const KEPT: usize = 8;
 
-/// The longest verb or message that a client may leave here.
-const MAX_TEXT: usize = 1024;
-
 /// Reasons that differ only in their numbers count as one, of which the latest is kept. Packets
 /// that were dropped or must be repeated are kept apart, so that no flood of them hides a failure.
 #[derive(Clone, Debug, Default)]
@@ -80,8 +77,7 @@ impl Journal {
     pub fn refused(&mut self, now: Instant, mut refused: Refused) {
         let mut shape = FxHasher::default();
         for text in [&mut refused.verb, &mut refused.refusal.message] {
-            text.truncate(text.floor_char_boundary(MAX_TEXT));
-            text.shrink_to_fit();
+            *text = crate::bounded(std::mem::take(text));
             text.split(' ')
                 .filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()))
                 .for_each(|word| word.hash(&mut shape));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use softhca_fault::RuleStatus;
-use softhca_types::{Counters, FabricConfig, RunId};
+use softhca_types::{Counters, FabricConfig, Finding, Reason, RunId};
 
 use crate::{AbiRange, Hello, HitWait, NewRule, PortChange};
 
@@ -99,6 +99,8 @@ pub struct RunSpec {
     pub parent: Option<RunId>,
     /// The level of its log lines, as in `SOFTHCA_LOG`.
     pub log: Option<String>,
+    /// Whether the checker watches its processes, and those of the runs below it.
+    pub strict: bool,
 }
 
 /// What a run's processes did. `softhca run --report` writes it.
@@ -110,4 +112,10 @@ pub struct Report {
     pub counters: Counters,
     /// Their fault rules, removed ones included.
     pub faults: Vec<RuleStatus>,
+    /// The last few distinct things that went wrong for them, oldest first.
+    #[serde(default)]
+    pub reasons: Vec<Reason>,
+    /// Their misuse of verbs, if the run is strict.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
 }

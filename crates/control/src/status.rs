@@ -63,6 +63,8 @@ pub struct ProcessStatus {
     pub label: Option<String>,
     /// Its command line.
     pub command: String,
+    /// How the daemon copies long ranges of its memory: `process_vm` or `descriptor`.
+    pub dma: String,
     /// How many objects of each kind it has.
     pub objects: BTreeMap<ObjectKind, u32>,
     /// Its traffic, that of destroyed QPs included.

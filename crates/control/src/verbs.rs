@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use softhca_queue::{CqLayout, Doorbell, QpLayout, SrqLayout};
 use softhca_types::{
-    Access, AhAttr, Gid, Handle, Key, Lid, MwType, ObjectKind, QpAttr, QpAttrMask, QpInit, Qpn,
-    Refusal,
+    Access, AhAttr, Gid, Handle, Key, Lid, Misuse, MwType, ObjectKind, QpAttr, QpAttrMask, QpInit,
+    Qpn, Refusal,
 };
 
 /// A request on a context's connection. Unless it says otherwise, the answer is `null`.
@@ -106,6 +106,8 @@ pub enum Verb {
     Ask(crate::Call),
     /// Says that the provider itself refused a verb, so that `run` can tell why a command failed.
     Refused { verb: String, refusal: Refusal },
+    /// Tells the checker something. Only a context whose page says that it is strict does.
+    Check(Check),
     /// Ends this process's use of the context, and answers when its objects are gone. The
     /// provider closes its copies of the async pipe first.
     Close,
@@ -137,6 +139,7 @@ impl Verb {
             Self::QueryQp { .. } => "ibv_query_qp",
             Self::AttachMcast { .. } => "ibv_attach_mcast",
             Self::DetachMcast { .. } => "ibv_detach_mcast",
+            Self::Ask(call) => call.verb.function(),
             Self::Destroy { kind, .. } => match kind {
                 ObjectKind::Pd => "ibv_dealloc_pd",
                 ObjectKind::Mr => "ibv_dereg_mr",
@@ -152,6 +155,35 @@ impl Verb {
             _ => return None,
         })
     }
+}
+
+/// What a provider tells the checker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// It has seen misuse.
+    Found {
+        /// One of the cases.
+        misuse: Misuse,
+        /// How many there were since it last told of this kind.
+        count: u64,
+    },
+    /// It is about to mark mappings, which would hide that they are new.
+    Marking,
+    /// It has marked the mappings under a region. This carries its `/proc/self/smaps`.
+    Marked {
+        /// The region.
+        mr: Handle,
+        /// Where its memory is mapped.
+        addr: u64,
+        /// Its length.
+        length: u64,
+    },
+    /// The program is done with the context.
+    Leaving {
+        /// It has called `exit`, not `ibv_close_device`.
+        exits: bool,
+    },
 }
 
 /// What a region is made of.

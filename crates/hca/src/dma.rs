@@ -1,7 +1,7 @@
 //! How the engine asks for copies.
 
 use bytes::Bytes;
-use softhca_types::{ContextId, Qpn};
+use softhca_types::{ContextId, Handle, Qpn};
 
 /// An address space that the driver knows how to reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,7 +17,9 @@ impl Space {
 pub struct Piece {
     /// Whose memory.
     pub space: Space,
-    /// Where in it.
+    /// The region that it was reached through.
+    pub region: Handle,
+    /// Where in the space.
     pub address: u64,
     /// How many bytes. Never 0.
     pub length: u32,

@@ -275,6 +275,7 @@ impl Batch {
             let (space, address, length) = (place.space, place.address, sge.length);
             self.transfer.pieces.push(Piece {
                 space,
+                region: place.region,
                 address,
                 length,
                 ends: false,

@@ -14,6 +14,7 @@ use softhca_types::{DEFAULT_PKEY, Feature, Gid, PORT, PortAttr, Profile, require
 use crate::events::Events;
 use crate::link::Link;
 use crate::region::Regions;
+use crate::strict::Strict;
 use crate::sync::Mutex;
 use crate::sys::tools::Tools;
 use crate::verb::Attempt;
@@ -29,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) tools: Tools,
     pub(crate) events: Events,
     pub(crate) regions: Regions,
+    pub(crate) strict: Option<Box<Strict>>,
     /// Hashes of the refusals that the daemon has been told of.
     pub(crate) told: Mutex<FxHashSet<u64>>,
     device: DeviceInfo,
@@ -37,21 +39,29 @@ pub(crate) struct Shared {
 impl Context {
     pub(crate) fn open(device: &Device) -> Result<Self> {
         let (link, opened, page) = Link::open(device)?;
+        let page = ContextPage::new(page);
         let context = Self(Arc::new(Shared {
             link,
-            page: ContextPage::new(page),
+            strict: page.is_strict().then(Box::default),
+            page,
             tools: Tools::detect(),
             events: Events::default(),
             regions: Regions::default(),
             told: Mutex::default(),
             device: opened.device,
         }));
+        if let Some(checker) = context.checker() {
+            checker.opened();
+        }
         context.ask_rules("ibv_open_device", Default::default())?;
         Ok(context)
     }
 
     /// `ibv_close_device`: ends this process's use of the device now, whatever objects remain.
     pub fn close(&self) {
+        if let Some(checker) = self.checker() {
+            checker.leaving(false);
+        }
         self.0.link.close();
     }
 

@@ -51,6 +51,15 @@ impl Events {
         subscriber.unacknowledged += u64::from(subscriber.tag != 0);
         Some(subscriber.tag)
     }
+
+    /// The objects with events that are not acknowledged, unless a destroying verb waits for them.
+    pub(crate) fn unacknowledged(&self) -> Vec<(Handle, u64)> {
+        let subscribers = self.subscribers.lock();
+        let owing = subscribers
+            .iter()
+            .filter(|(_, it)| it.unacknowledged > 0 && !it.destroyed);
+        Vec::from_iter(owing.map(|(handle, it)| (*handle, it.unacknowledged)))
+    }
 }
 
 impl Object {
@@ -146,6 +155,9 @@ impl Context {
                 );
                 log::warn(format_args!("{verb} is {complaint}"));
                 self.tell(verb, &complaint);
+                if let Some(checker) = self.checker() {
+                    checker.unacknowledged(handle, count, &format!("{verb} was called"));
+                }
                 subscribers = events.subscribers.lock();
             } else {
                 events.acknowledged.wait(&mut subscribers, PATIENCE);

@@ -42,6 +42,7 @@ mod object;
 mod qp;
 mod region;
 mod srq;
+mod strict;
 mod sys;
 mod verb;
 mod window;

@@ -63,6 +63,9 @@ impl Object {
         self.destroyed.store(true, Relaxed);
         self.locked.set(0);
         self.context.retire_events(self.destructor(), handle);
+        if let Some(checker) = self.context.checker() {
+            checker.destroyed(handle);
+        }
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use softhca_control::{Backing, Keyed, Memory, Verb};
 use softhca_queue::{Remote, Sge};
-use softhca_types::{Access, Feature, Key, ObjectKind, refusal, require};
+use softhca_types::{Access, Feature, Handle, Key, ObjectKind, refusal, require};
 
 use crate::cq::Watched;
 use crate::faults::About;
@@ -201,7 +201,7 @@ impl Pd {
         };
         let object = Object::new(&self.context, ObjectKind::Mr, handle);
         object.lock_memory(softhca_fault::Verb::RegMr, state.pinned())?;
-        state.announce(key);
+        state.announce(handle, key);
         Ok(Region(Arc::new(Inner {
             object,
             key,
@@ -302,7 +302,7 @@ impl Region {
                 .call_with_file::<()>(&reregister, file.flatten());
             changed.inspect_err(|_| self.locked.set(state.pinned()))?;
             state.withdraw(self.key());
-            new.announce(self.key());
+            new.announce(self.handle, self.key());
             *state = new;
             Ok(())
         })
@@ -340,7 +340,7 @@ impl State {
         }
     }
 
-    fn announce(&self, key: Key) {
+    fn announce(&self, handle: Handle, key: Key) {
         let context = &self.pd.context.0;
         let mut shift = None;
         if let Contents::Process(span) = &self.contents {
@@ -351,6 +351,10 @@ impl State {
             if remote && span.length != u64::MAX {
                 context.tools.written(span.range());
             }
+            if let Some(checker) = self.pd.context.checker() {
+                let pins = !self.access.contains(Access::ON_DEMAND);
+                checker.registered(handle, key, span.range(), self.iova(), pins);
+            }
         }
         if shift != Some(0) {
             context.regions.shifts.lock().insert(key, shift);
@@ -360,6 +364,9 @@ impl State {
     fn withdraw(&self, key: Key) {
         let regions = &self.pd.context.0.regions;
         regions.shifts.lock().remove(&key);
+        if let Some(checker) = self.pd.context.checker() {
+            checker.deregistered(key);
+        }
         if let Contents::Process(Span {
             owner: Some(buffer),
             ..

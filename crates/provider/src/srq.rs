@@ -9,6 +9,7 @@ use softhca_types::{ObjectKind, SrqAttr, require};
 
 use crate::cq::Source;
 use crate::object::is_object;
+use crate::strict::QueueId;
 use crate::sync::Mutex;
 use crate::{Cq, Object, Pd, Result, Xrcd};
 
@@ -74,6 +75,9 @@ impl Pd {
                 flushed: 0..0,
             };
             object.subscribe(0);
+            if let Some(checker) = self.context.checker() {
+                checker.srq_created(created.handle, max_wr);
+            }
             let srq = Srq(Arc::new(Inner {
                 object,
                 queue: Arc::new(Mutex::new(queue)),
@@ -125,7 +129,13 @@ impl Srq {
             self.context.0.tools.posting();
             let queue = self.0.queue.lock();
             let name = format_args!("SRQ {}", self.handle);
-            Ok(post_receives(&queue.ring, name, self.0.max_sge, requests)?)
+            Ok(post_receives(
+                self,
+                &queue.ring,
+                name,
+                self.0.max_sge,
+                requests,
+            )?)
         })
     }
 
@@ -221,6 +231,7 @@ impl SharedQueue {
 /// Publishes the requests up to the first that does not fit. The caller holds the queue's lock.
 #[inline]
 pub(crate) fn post_receives<'a>(
+    owner: &Object,
     ring: &WorkQueue,
     name: std::fmt::Arguments<'_>,
     max_sge: u32,
@@ -244,6 +255,9 @@ pub(crate) fn post_receives<'a>(
         staged += 1;
         Ok(())
     });
+    if let Some(checker) = owner.context.checker() {
+        checker.posting(QueueId::Receive(owner.handle), ring, staged);
+    }
     ring.publish(staged);
     result
 }

@@ -42,6 +42,7 @@ pub(super) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Put a rule in force in every client, and print its name
+    #[command(after_help = "Example:\n  softhca fault add drop,p=0.05,name=lossy")]
     Add {
         #[arg(value_parser = |text: &str| text.parse::<Rule>().map(Box::new))]
         rule: Box<Rule>,
@@ -50,11 +51,13 @@ enum Command {
         seed: Option<u64>,
     },
     /// Show the rules and how often each has fired
+    #[command(after_help = "Example:\n  softhca fault list --json")]
     List {
         #[arg(long)]
         json: bool,
     },
     /// Block until a rule has fired
+    #[command(after_help = "Example:\n  softhca fault wait lossy --hits 10 --timeout 5s")]
     Wait {
         name: String,
         /// Until it has fired this often
@@ -65,10 +68,13 @@ enum Command {
         timeout: Option<Duration>,
     },
     /// End a rule, and let go of the packets, completions or ports that it holds
+    #[command(after_help = "Example:\n  softhca fault release late")]
     Release { name: String },
     /// Release a rule and take it off the list
+    #[command(after_help = "Example:\n  softhca fault remove lossy")]
     Remove { name: String },
     /// Remove every rule; under `softhca run` on a shared fabric, those of that run
+    #[command(after_help = "Example:\n  softhca fault clear --fabric lab")]
     Clear,
 }
 

@@ -30,6 +30,7 @@ mod bench;
 mod completions;
 mod daemon;
 mod demo;
+mod doctor;
 mod env;
 mod fault;
 mod port;
@@ -49,6 +50,7 @@ subcommands! {
     Sweep => sweep,
     Trace => trace,
     Bench => bench,
+    Doctor => doctor,
     Env => env,
     Profiles => profiles,
     Completions => completions,
@@ -104,10 +106,12 @@ mod tests {
     #[test]
     fn every_subcommand_has_examples() {
         Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
             let help = command.get_after_help().map(ToString::to_string);
             let name = command.get_name();
             assert!(help.is_some_and(|help| help.contains("Example")), "{name}");
+            commands.extend(command.get_subcommands().cloned());
         }
     }
 }

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use softhca_types::{FindingKind, words};
 
 use crate::config::{FabricOptions, with_pid};
 use crate::launcher::{self, Identity, Launch, ReportFile, Target};
 use crate::log::say;
 
 pub(super) const NEVER_FIRED: u8 = 3;
+const MISUSE: u8 = 4;
 const NO_TRAFFIC: u8 = 5;
 
 /// Run a command with softhca's devices in place of the machine's
@@ -24,6 +26,7 @@ Examples:
   softhca run -- ib_write_bw                            a server in one terminal...
   softhca run -- ib_write_bw 127.0.0.1                  ...and its client in another
   softhca run --private --expect-traffic -- make test   tests on a fabric of their own
+  softhca run --strict -- ./app                         under the checker
   softhca run --profile e810 -- ./app                   with the limits of another adapter
   softhca run --fabric lab --nodes 2 --node 1 -- ./app  on the second of two hosts
 
@@ -37,11 +40,26 @@ pub(super) struct Args {
     #[command(flatten)]
     identity: Identity,
 
+    /// Report misuse of verbs that hardware tolerates; exit with 4 if the command succeeds and
+    /// some is an error
+    #[arg(long)]
+    strict: bool,
+
+    /// Kinds of finding that --strict neither prints nor fails for, such as leaked-objects
+    #[arg(
+        long,
+        value_name = "KIND,...",
+        value_delimiter = ',',
+        requires = "strict"
+    )]
+    #[arg(value_parser = |word: &str| words::choose(word, FindingKind::ALL, FindingKind::name))]
+    allow: Vec<FindingKind>,
+
     /// Exit with 5 if the command succeeds but no payload crossed the device
     #[arg(long)]
     expect_traffic: bool,
 
-    /// Write the run's counters as JSON; %p stands for the process id
+    /// Write the run's counters, rules, reasons and findings as JSON; %p stands for the process id
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
@@ -55,7 +73,8 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn run(self) -> Result<ExitCode> {
-        let mut launch = Launch::prepare(&self.target, &self.options, &self.identity)?;
+        let mut launch =
+            Launch::prepare_checked(&self.target, &self.options, &self.identity, self.strict)?;
         let report_file = self.report.map(|path| ReportFile::create(with_pid(&path)));
         let report_file = report_file.transpose()?;
         if let Some(obstacle) = launcher::injection_obstacle(&self.command[0]) {
@@ -63,7 +82,7 @@ impl Args {
         }
 
         let status = launch.execute(launch.command(&self.command))?;
-        let report = match launch.report() {
+        let mut report = match launch.report() {
             Ok(report) => report,
             // The command's own failure says more than ours would.
             Err(error) if !status.success() => {
@@ -72,15 +91,23 @@ impl Args {
             }
             Err(error) => return Err(error),
         };
+        for finding in &mut report.findings {
+            finding.allowed = self.allow.contains(&finding.misuse.kind);
+        }
         if let Some(file) = report_file {
             file.write(&report)?;
         }
 
+        let has_misused = self.strict && launcher::announce_findings(&report);
         if !status.success() {
+            launcher::announce_reasons(&report);
             return Ok(launch.finish(status));
         }
         if launcher::announce_unfired(&report) {
             return Ok(NEVER_FIRED.into());
+        }
+        if has_misused {
+            return Ok(MISUSE.into());
         }
         if self.expect_traffic && report.counters.bytes_sent + report.counters.bytes_received == 0 {
             say(

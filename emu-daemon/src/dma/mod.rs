@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use copier::{Copier, Target};
 pub(crate) use mapped::Mapping;
-pub(crate) use process::Process;
+pub(crate) use process::{Process, is_proc_file};
 use rustc_hash::FxHashMap;
 use softhca_hca::{Dma, Progress, Space, Transfer, TransferId};
 use softhca_types::{DeviceId, Placement};
@@ -75,6 +75,14 @@ impl Memory {
         self.workers.remove(&spaces.slow);
         self.targets.remove(&spaces.slow);
         self.targets.remove(&spaces.quick);
+    }
+
+    /// The way that long copies to and from a process take.
+    pub(crate) fn method(&self, spaces: ProcessSpaces) -> &'static str {
+        match self.targets.get(&spaces.quick) {
+            Some(Target::Process(process)) => process.method(),
+            _ => "none",
+        }
     }
 
     /// A space for one region or device memory allocation.

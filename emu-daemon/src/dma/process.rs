@@ -190,13 +190,8 @@ impl Process {
         pid: Option<i32>,
         guard: Option<Guard>,
     ) -> Result<Self, Refusal> {
-        // Any other file could block the data plane.
-        let is_memory = std::fs::read_link(format!("/proc/self/fd/{}", memory.as_raw_fd()))
-            .is_ok_and(|path| path.ends_with("mem"))
-            && rustix::fs::fstatfs(&memory)
-                .is_ok_and(|system| system.f_type == rustix::fs::PROC_SUPER_MAGIC);
         require!(
-            is_memory,
+            is_proc_file(&memory, "mem"),
             EBADF,
             "the first descriptor is not a /proc/self/mem"
         );
@@ -271,6 +266,14 @@ impl Process {
             .as_ref()
             .filter(|direct| !is_short && direct.allowed.load(Relaxed))
     }
+}
+
+/// Whether a client's descriptor is of this file in `/proc`. Any other could block the data plane.
+pub(crate) fn is_proc_file(file: &OwnedFd, name: &str) -> bool {
+    std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
+        .is_ok_and(|path| path.ends_with(name))
+        && rustix::fs::fstatfs(file)
+            .is_ok_and(|system| system.f_type == rustix::fs::PROC_SUPER_MAGIC)
 }
 
 /// What is left of `ranges` after `copied` bytes.

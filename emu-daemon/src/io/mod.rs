@@ -56,12 +56,17 @@ pub(crate) trait Backend {
 pub(crate) const MAX_BATCH: usize = 32;
 
 /// io_uring if this process may use it, unless `SOFTHCA_IO=epoll`. It must stay on this thread.
-pub(crate) fn probe() -> io::Result<Box<dyn Backend>> {
-    if std::env::var_os("SOFTHCA_IO").is_none_or(|choice| choice != "epoll") {
-        match uring::Uring::new() {
-            Ok(uring) => return Ok(Box::new(uring)),
-            Err(error) => tracing::debug!("io_uring is not available, so epoll is used: {error}"),
-        }
+pub(crate) fn try_uring() -> io::Result<Box<dyn Backend>> {
+    match std::env::var_os("SOFTHCA_IO").is_some_and(|choice| choice == "epoll") {
+        true => Err(io::Error::other("SOFTHCA_IO asks for it")),
+        false => Ok(Box::new(uring::Uring::new()?)),
     }
-    Ok(Box::new(epoll::Epoll::new()?))
+}
+
+/// The best backend that can be had.
+pub(crate) fn probe() -> io::Result<Box<dyn Backend>> {
+    try_uring().or_else(|error| {
+        tracing::debug!("epoll is used in place of io_uring: {error}");
+        Ok(Box::new(epoll::Epoll::new()?))
+    })
 }

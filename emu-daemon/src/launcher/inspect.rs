@@ -11,17 +11,29 @@ use elf::file::Class;
 use elf::{ElfStream, abi};
 use rustix::process::{getegid, geteuid};
 
+pub(crate) struct Obstacle {
+    /// Such as "is setuid".
+    pub(crate) what: &'static str,
+    pub(crate) remedy: &'static str,
+}
+
 /// Why `program` will not see softhca's devices, and what to do about it.
 pub(crate) fn injection_obstacle(program: &OsStr) -> Option<String> {
     let path = locate(program)?;
-    let (what, remedy) = privilege(&path).or_else(|| linkage(&path))?;
+    let Obstacle { what, remedy } = obstacle_in(&path)?;
     let path = path.display();
     Some(format!(
         "{path} {what}, so it will not see softhca's devices; {remedy}"
     ))
 }
 
-fn locate(program: &OsStr) -> Option<PathBuf> {
+pub(crate) fn obstacle_in(program: &Path) -> Option<Obstacle> {
+    let (what, remedy) = privilege(program).or_else(|| linkage(program))?;
+    Some(Obstacle { what, remedy })
+}
+
+/// The file that a shell would run.
+pub(crate) fn locate(program: &OsStr) -> Option<PathBuf> {
     let executable = |path: &PathBuf| {
         (path.metadata()).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
     };

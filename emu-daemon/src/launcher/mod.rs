@@ -6,6 +6,7 @@ mod inspect;
 mod keeper;
 mod report;
 mod target;
+mod verdict;
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
@@ -17,7 +18,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 use anyhow::{Context, Result, ensure};
 pub(crate) use environment::{Environment, Identity, enclosing_run};
 pub(crate) use faults::announce_unfired;
-pub(crate) use inspect::injection_obstacle;
+pub(crate) use inspect::{Obstacle, injection_obstacle, locate, obstacle_in};
 pub(crate) use keeper::close_inherited_descriptors;
 use nix::sys::signal::Signal;
 pub(crate) use report::ReportFile;
@@ -25,6 +26,7 @@ use serde::de::DeserializeOwned;
 use softhca_control::{ABI, Connection, FabricInfo, Report, Request, RunSpec};
 use softhca_types::RunId;
 pub(crate) use target::Target;
+pub(crate) use verdict::{announce_findings, announce_reasons};
 
 use crate::config::{FabricOptions, Settings};
 use crate::daemon::{self, Lifetime, Spawned, Spec, home};
@@ -55,6 +57,16 @@ impl Launch {
         target: &Target,
         options: &FabricOptions,
         identity: &Identity,
+    ) -> Result<Self> {
+        Self::prepare_checked(target, options, identity, false)
+    }
+
+    /// Like [`Self::prepare`], under the checker if `strict`.
+    pub(crate) fn prepare_checked(
+        target: &Target,
+        options: &FabricOptions,
+        identity: &Identity,
+        strict: bool,
     ) -> Result<Self> {
         ensure!(
             !options.private || target.fabric.is_none(),
@@ -93,6 +105,7 @@ impl Launch {
         let request = Request::StartRun(RunSpec {
             parent: environment::enclosing_run(&socket),
             log: Some(log::own_level().to_string()),
+            strict,
         });
         let started = connection.call_with(&request, &[daemons_end.as_fd()]);
         let (run, _) = started.map_err(target::explain)?;
@@ -106,6 +119,12 @@ impl Launch {
         };
         launch.arm(&settings)?;
         Ok(launch)
+    }
+
+    /// The socket of the daemon that was started for this run.
+    pub(crate) fn private_socket(&self) -> Result<PathBuf> {
+        let private = self.private.as_ref().context("the fabric is not private")?;
+        Ok(private.socket.clone())
     }
 
     /// A program and its arguments, with the environment of this run.

@@ -7,6 +7,7 @@ use std::io;
 
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
+pub(crate) use socket::{WANTED_BUFFER, try_socket};
 use softhca_fault::action::Damage;
 use softhca_hca::{Device, Route, Train, Transmit, gid_of_lid, lid_of_gid};
 use softhca_types::{Cause, ClientId, DeviceId, FabricConfig, Gid, LinkLayer, Wire};

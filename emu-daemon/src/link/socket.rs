@@ -3,7 +3,7 @@
 #![expect(unsafe_code, reason = "sets socket options that no crate has")]
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use softhca_types::Gid;
 
 /// The kernel grants less to a user who may not have this much.
-const WANTED_BUFFER: usize = 4 << 20;
+pub(crate) const WANTED_BUFFER: usize = 4 << 20;
 
 /// Soft-RoCE and adapters send IPv6 datagrams without a checksum.
 const UDP_NO_CHECK6_RX: c_int = 102;
@@ -79,6 +79,19 @@ impl Endpoint {
             expected: 0,
         })
     }
+}
+
+/// What the kernel grants a socket like the link's.
+pub(crate) struct Granted {
+    pub(crate) buffer: usize,
+    pub(crate) segments: bool,
+}
+
+pub(crate) fn try_socket(ip: IpAddr) -> io::Result<Granted> {
+    let Endpoint {
+        buffer, segments, ..
+    } = Endpoint::bind((ip, 0).into(), ip.into(), false)?;
+    Ok(Granted { buffer, segments })
 }
 
 fn set(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {

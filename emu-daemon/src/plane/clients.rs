@@ -182,6 +182,7 @@ impl Fabric {
             },
         );
         self.introduce_to_rules(owner.client);
+        self.introduce_to_checker(owner.client);
         Ok(owner.client)
     }
 
@@ -195,6 +196,7 @@ impl Fabric {
             *total += counters;
         }
         self.faults.remove_client(id);
+        self.checker.dismiss(id);
         self.memory.remove_process(client.spaces);
         let drain = self.release(client.device, destroyed);
         self.reap(client.owner.context);
@@ -242,8 +244,10 @@ impl Fabric {
     /// Frees the daemon's part of objects that the device has destroyed.
     pub(super) fn release(&mut self, device: DeviceId, destroyed: Destroyed) -> Drain {
         for (kind, handle) in destroyed.objects {
-            if kind == ObjectKind::Channel {
-                self.pipes.remove(&PipeId::Channel(device, handle));
+            match kind {
+                ObjectKind::Channel => drop(self.pipes.remove(&PipeId::Channel(device, handle))),
+                ObjectKind::Mr => self.checker.remaps.forget(device, handle),
+                _ => {}
             }
         }
         destroyed
@@ -258,11 +262,14 @@ impl Fabric {
     pub(crate) fn start_run(&mut self, run: RunId, parent: Option<RunId>) {
         self.faults.start_run(run, parent);
         self.departed.insert(run, Counters::default());
+        self.explainer.start_run(run);
     }
 
     pub(crate) fn forget_run(&mut self, run: RunId) {
         self.faults.forget_run(run);
         self.departed.remove(&run);
+        self.explainer.forget_run(run);
+        self.checker.forget_run(run);
     }
 
     pub(super) fn client_counters(&self, client: &Client) -> Counters {

@@ -8,11 +8,12 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, SendFlags};
+use softhca_check::{Process, Refused};
 use softhca_cm::{Attempt, Datagram, Failure, Host, Manager};
 use softhca_control::Hello;
 use softhca_hca::{Instant, Route};
 use softhca_types::cm::{Answer, Call, ChannelId, Event, EventKind, Path};
-use softhca_types::{DeviceId, Errno, FabricConfig, Refusal, require};
+use softhca_types::{DeviceId, Errno, FabricConfig, Refusal, RunId, require};
 use softhca_wire::ROCE_PORT;
 use softhca_wire::mad::Mad;
 use tokio::net::UnixStream;
@@ -225,7 +226,8 @@ impl Fabric {
             }
         }
 
-        self.admit_cm_call(id, &call)?;
+        self.admit_cm_call(id, &call)
+            .inspect_err(|refusal| self.cm_refused(id, &call, refusal))?;
         let mut result = self.cm.call(id, call.clone(), Some(&self.faults));
         if let Err(Refusal {
             errno: Errno::EADDRINUSE | Errno::EADDRNOTAVAIL,
@@ -248,7 +250,19 @@ impl Fabric {
             ends.iter().for_each(|(id, end)| self.cm.settle(*id, end));
         }
         self.flush_cm();
-        result
+        result.inspect_err(|refusal| self.cm_refused(id, &call, refusal))
+    }
+
+    fn cm_refused(&mut self, id: ChannelId, call: &Call, refusal: &Refusal) {
+        // That only says that there is no event yet.
+        if refusal.errno != Errno::EAGAIN {
+            let run = run_of(&self.cm.channels, id).map(RunId);
+            self.keep(Refused {
+                verb: format!("rdma_{}", call.name()),
+                process: Process { pid: None, run },
+                refusal: refusal.clone(),
+            });
+        }
     }
 
     pub(super) fn handle_mad(&mut self, device: DeviceId, route: Route, payload: &[u8]) {

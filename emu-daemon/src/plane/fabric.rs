@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rustc_hash::{FxHashMap, FxHashSet};
-use softhca_hca::{Device, Drain, Event, Incident, Instant, Train};
+use softhca_hca::{Device, Drain, Event, Instant, Train};
 use softhca_queue::EventRecord;
 use softhca_types::{ClientId, ContextId, Counters, DeviceId, FabricConfig, Handle, Qpn, RunId};
 use tokio::sync::oneshot;
 
 use super::clients::{Client, Context};
 use super::cm::Cm;
+use super::explain::Explainer;
 use super::faults::Injector;
 use super::idle::Idle;
 use super::pipe::EventPipe;
+use super::strict::Checker;
 use super::{Plane, clock};
 use crate::dma::Memory;
 use crate::io::{Backend, Token};
@@ -54,6 +56,8 @@ pub(crate) struct Fabric {
     full_pipes: FxHashSet<PipeId>,
     /// The traffic of each run's processes that are gone.
     pub(super) departed: FxHashMap<RunId, Counters>,
+    pub(super) explainer: Explainer,
+    pub(super) checker: Checker,
     /// Verbs whose answer waits for a worker's copies.
     draining: Vec<(DeviceId, Drain, oneshot::Sender<()>)>,
     /// The time of this turn.
@@ -96,6 +100,8 @@ impl Fabric {
             pipes: FxHashMap::default(),
             full_pipes: FxHashSet::default(),
             departed: FxHashMap::default(),
+            explainer: Explainer::default(),
+            checker: Checker::default(),
             draining: Vec::new(),
             now: clock::now(),
             idle: Idle::new(),
@@ -160,7 +166,10 @@ impl Fabric {
         let mut worked = false;
         for id in (0..self.devices.len() as u16).map(DeviceId) {
             let device = &mut self.devices[usize::from(id.0)];
-            worked |= device.work(&mut self.memory.for_device(id), self.link.has_room());
+            worked |= device.work(
+                &mut self.checker.before(id, self.memory.for_device(id)),
+                self.link.has_room(),
+            );
             device.poll_transmits(&mut self.transmits);
             worked |= !self.transmits.is_empty();
             if self.faults.is_active {
@@ -193,13 +202,7 @@ impl Fabric {
                 self.send_event(PipeId::Channel(device, channel), EventRecord::for_cq(cq))
             }
             Event::Mad { route, mad } => self.handle_mad(device, route, &mad),
-            Event::Incident(Incident {
-                qp, subject, cause, ..
-            }) => {
-                let run = qp.and_then(|qp| self.clients.get(&qp.client)?.hello.run);
-                let qpn = qp.map(|qp| format!("QP {}: ", qp.qpn)).unwrap_or_default();
-                tracing::info!(run = run.map(|run| run.0), "{qpn}{subject:?}: {cause}");
-            }
+            Event::Incident(incident) => self.explain(incident),
         }
     }
 

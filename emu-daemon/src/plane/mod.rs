@@ -3,12 +3,14 @@
 mod clients;
 mod clock;
 mod cm;
+mod explain;
 mod fabric;
 mod faults;
 mod idle;
 mod pipe;
 mod rings;
 mod status;
+mod strict;
 mod verbs;
 
 use std::future::pending;

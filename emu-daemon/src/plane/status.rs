@@ -49,6 +49,7 @@ impl Fabric {
             run: client.hello.run,
             label: client.hello.label.clone(),
             command: client.hello.command.clone(),
+            dma: self.memory.method(client.spaces).into(),
             objects: device.object_counts(client.owner).into_iter().collect(),
             counters: self.client_counters(client),
             qps: qpns.filter_map(|qpn| qp_status(device, qpn)).collect(),

@@ -89,21 +89,6 @@ impl Fabric {
         })
     }
 
-    fn refused(&mut self, id: ClientId, verb: Option<&str>, refusal: &Refusal) {
-        let (Some(client), Some(verb)) = (self.clients.get(&id), verb) else {
-            return;
-        };
-        let errno = refusal.errno.name().unwrap_or("an error");
-        let pid = client
-            .pid
-            .map(|pid| format!(" (pid {pid})"))
-            .unwrap_or_default();
-        tracing::info!(
-            run = client.hello.run.map(|run| run.0),
-            "{verb}{pid} refused with {errno}: {refusal}"
-        );
-    }
-
     fn dispatch(&mut self, call: &mut Call, verb: Verb) -> Result<Vec<u8>, Refusal> {
         let owner = call.owner;
         let device = &mut self.devices[usize::from(call.device.0)];
@@ -130,6 +115,7 @@ impl Fabric {
                     .rereg_mr(owner, mr, pd, extent, access);
                 let replaced = replaced.inspect_err(|_| self.discard(extent))?;
                 call.drain = self.release(call.device, replaced);
+                self.checker.remaps.forget(call.device, mr);
                 ok(())
             }
             Verb::AdviseMr {
@@ -232,6 +218,7 @@ impl Fabric {
             }
             Verb::ModifyQp { qp, attr, mask } => {
                 call.drain = device.modify_qp(owner, qp, &attr, mask)?;
+                self.compare_ends(call.device, owner.context, qp, mask);
                 // What the new state flushes is in the CQ by the time that the verb returns.
                 let _ = self.turn();
                 ok(())
@@ -249,7 +236,11 @@ impl Fabric {
                 ok(())
             }
             Verb::Ask(asked) => ok(self.ask_rules(owner.client, call.device, &asked)?),
-            Verb::Refused { .. } => ok(()),
+            Verb::Refused { verb, refusal } => {
+                self.provider_refused(owner.client, verb, refusal);
+                ok(())
+            }
+            Verb::Check(check) => ok(self.hear(owner.client, check, call.given.take())?),
             Verb::Close => {
                 call.drain = self
                     .leave(owner.client)

@@ -15,6 +15,7 @@ use super::Server;
 use super::faults::Capture;
 use crate::daemon::{Lifetime, Spec};
 use crate::log;
+use crate::plane::Fabric;
 
 /// What all admin connections share.
 pub(crate) struct Admin {
@@ -173,9 +174,10 @@ impl Session {
             .map_err(|problem| refusal!(EINVAL, "log: {problem}"))?;
         let id = self.server.admin.start_run(spec.parent);
         self.run = Some(id);
-        self.server
-            .plane
-            .post(move |fabric| fabric.start_run(id, spec.parent));
+        self.server.plane.post(move |fabric| {
+            fabric.start_run(id, spec.parent);
+            fabric.check_run(id, spec.parent, spec.strict);
+        });
         self.log = (fds.pop()).map(|socket| log::Subscription::new(id, level, socket));
         Ok(id)
     }
@@ -184,21 +186,15 @@ impl Session {
         let known = self.server.admin.runs.borrow().contains_key(&run);
         require!(known, ENOENT, "there is no run {run}");
         let family = self.server.admin.family(run);
-        let runs = family.clone();
-        let faults = self
-            .server
-            .plane
-            .call(move |fabric| fabric.rules_of(&runs))
-            .await;
-        let counters = (self.server.plane)
-            .call(move |fabric| fabric.counters(&family))
-            .await;
         let seed = self.server.admin.info.config.seed;
-        Ok(Report {
+        let report = move |fabric: &mut Fabric| Report {
             seed,
-            counters,
-            faults,
-        })
+            counters: fabric.counters(&family),
+            faults: fabric.rules_of(&family),
+            reasons: fabric.reasons(&family),
+            findings: fabric.findings(&family),
+        };
+        Ok(self.server.plane.call(report).await)
     }
 }
 

@@ -92,6 +92,21 @@ impl Device {
         Some(qp.info.qpn)
     }
 
+    /// The process that created an object of this context.
+    pub fn creator(&self, context: ContextId, kind: ObjectKind, handle: Handle) -> Option<Owner> {
+        let object = self.resources.objects.get(context, kind, handle).ok()?;
+        Some(object.owner)
+    }
+
+    /// The QP that a handle of this context names.
+    pub fn qp_named(&self, context: ContextId, qp: Handle) -> Option<QpStatus> {
+        let object = self.resources.objects.get(context, ObjectKind::Qp, qp);
+        match object.ok()?.body {
+            Body::Qp(qpn) => self.qp_status(qpn),
+            _ => None,
+        }
+    }
+
     /// A QP as it is now.
     pub fn qp_status(&self, qpn: Qpn) -> Option<QpStatus> {
         let qp = self.qps.get(&qpn)?;

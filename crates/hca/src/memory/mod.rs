@@ -31,6 +31,7 @@ impl Authority {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
     pub(crate) context: ContextId,
+    pub(crate) region: Handle,
     pub(crate) space: Space,
     pub(crate) address: u64,
 }
@@ -67,6 +68,7 @@ impl Region {
         let address = self.extent.address.wrapping_add(offset);
         Place {
             context: self.owner.context,
+            region: self.handle,
             space: self.extent.space,
             address,
         }

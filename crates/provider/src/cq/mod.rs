@@ -149,6 +149,9 @@ impl Cq {
                 && let Some((cqe, inline)) = state.ring.pop()
             {
                 context.0.tools.completed();
+                if let Some(checker) = context.checker() {
+                    checker.polled(&cqe);
+                }
                 // A queue is unknown only if a forked child made it.
                 let source = state.sources.get(&cqe.queue);
                 if source.is_none_or(|(source, _)| source.retire(&cqe, context)) {

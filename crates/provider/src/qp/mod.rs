@@ -17,6 +17,7 @@ pub use self::post::{SendBatch, signaled};
 use crate::cq::Source;
 use crate::faults::{About, Exemption};
 use crate::object::is_object;
+use crate::strict::NewQp;
 use crate::sync::Mutex;
 use crate::verb::Attempt;
 use crate::{Context, Cq, Object, Pd, Result, Srq, Xrcd};
@@ -146,6 +147,19 @@ impl Pd {
             if let Some((srq, cq)) = srq {
                 srq.attach_to(cq);
             }
+            if let Some(checker) = context.checker() {
+                checker.qp_created(NewQp {
+                    handle: created.handle,
+                    qp_num: created.qp_num,
+                    qp_type,
+                    memory: memory.clone(),
+                    caps: options.caps,
+                    sq_sig_all: options.sq_sig_all,
+                    send_cq: send_cq.handle,
+                    recv_cq: recv_cq.map(|cq| cq.handle),
+                    srq: srq.map(|(srq, _)| srq.handle),
+                });
+            }
             let allowed = |opcode: &&WrOpcode| {
                 qp_type.supports(**opcode) && context.profile().lacks_opcode(**opcode).is_none()
             };
@@ -237,7 +251,14 @@ impl Qp {
             };
             let resets = mask.contains(QpAttrMask::STATE) && attr.state == QpState::Reset;
             let Some(queues) = self.0.queues.as_ref().filter(|_| resets) else {
-                return self.context.call(&modify);
+                self.context.call::<()>(&modify)?;
+                if let Some((checker, queues)) = self.context.checker().zip(self.0.queues.as_ref())
+                    && mask.contains(QpAttrMask::STATE)
+                    && attr.state == QpState::Rtr
+                {
+                    checker.qp_connected(&queues.cqs);
+                }
+                return Ok(());
             };
             // Neither a post nor a poll may move an index of the rings while they start again.
             let _posts = (queues.sending.lock(), queues.receiving.lock());
@@ -245,6 +266,9 @@ impl Qp {
             self.context.call::<()>(&modify)?;
             cqs.iter()
                 .for_each(|cq| cq.purge(self.handle, Some(self.qp_num())));
+            if let Some(checker) = self.context.checker() {
+                checker.qp_reset(self.handle);
+            }
             Ok(())
         })
     }

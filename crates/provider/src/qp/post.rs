@@ -7,6 +7,7 @@ use softhca_types::{MwType, QpState, QpType, Refusal, SendFlags, WrOpcode, refus
 use super::{Qp, Queues};
 use crate::Result;
 use crate::srq::post_receives;
+use crate::strict::QueueId;
 use crate::sync::MutexGuard;
 
 /// A request that makes a completion.
@@ -51,8 +52,15 @@ impl Qp {
             let mut batch = self.start_batch();
             let result = fill(&mut batch);
             batch.publish();
-            Ok(result?)
+            Ok(result.inspect_err(|_| self.send_refused(0))?)
         })
+    }
+
+    #[cold]
+    fn send_refused(&self, staged: u32) {
+        if let Some(checker) = self.context.checker() {
+            checker.send_refused(self.handle, staged);
+        }
     }
 
     /// `ibv_wr_start`: begins requests of which all or none are posted.
@@ -119,6 +127,7 @@ impl Qp {
             self.context.0.tools.posting();
             let name = format_args!("the receive queue of QP {qp_num}");
             let result = post_receives(
+                self,
                 &queues.memory.recv,
                 name,
                 self.0.caps.max_recv_sge,
@@ -270,7 +279,10 @@ impl SendBatch<'_> {
     #[inline]
     pub fn complete(mut self) -> Result<()> {
         self.qp.verb("ibv_post_send", || match self.refused.take() {
-            Some(refusal) => Err(refusal.into()),
+            Some(refusal) => {
+                self.qp.send_refused(self.staged);
+                Err(refusal.into())
+            }
             None => {
                 self.publish();
                 Ok(())
@@ -282,6 +294,10 @@ impl SendBatch<'_> {
     fn publish(self) {
         if let Some((queues, lock)) = self.queue.filter(|_| self.staged > 0) {
             self.qp.context.0.tools.posting();
+            if let Some(checker) = self.qp.context.checker() {
+                let queue = QueueId::Send(self.qp.handle);
+                checker.posting(queue, &queues.memory.send, self.staged);
+            }
             queues.memory.send.publish(self.staged);
             drop(lock);
             self.qp.context.ring(queues.doorbell);

@@ -197,6 +197,19 @@ pub(crate) fn inspect(range: Range<u64>, write: bool) -> Result<(Backing, Option
     Ok((backing, None))
 }
 
+/// Gives the mappings under `range` harmless advice, which shows in `smaps` until they are replaced.
+/// Whole mappings get it, so that none is split.
+pub(crate) fn mark(range: Range<u64>) -> io::Result<()> {
+    let (mut maps, mut at) = (Maps::open()?, range.start);
+    while at < range.end {
+        let Range { start, end } = maps.covering(at)?.ok_or(Errno::FAULT)?.range;
+        // SAFETY: this advice only turns read-ahead off.
+        unsafe { madvise(start as _, (end - start) as usize, Advice::Random) }?;
+        at = end;
+    }
+    Ok(())
+}
+
 /// Faults pages in without changing their contents. Before Linux 5.14 it fails with `EINVAL`.
 pub(crate) fn populate(range: Range<u64>, write: bool) -> Result<(), Errno> {
     let start = range.start & !(rustix::param::page_size() as u64 - 1);

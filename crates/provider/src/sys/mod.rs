@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "calls the C library and the kernel")]
 
+pub(crate) mod exit;
 pub(crate) mod mappings;
 pub(crate) mod process;
 pub(crate) mod stack;

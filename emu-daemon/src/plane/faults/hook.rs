@@ -28,8 +28,8 @@ impl Hook {
     ) -> Option<Hit> {
         let mut rules = self.rules.borrow_mut();
         let who = rules.select_qp(self.device, qp.qpn, || Some(*qp));
-        who.concerns(layer)
-            .then(|| rules.book.judge(layer, &who, &facts(), time(now)))?
+        let hit = (who.concerns(layer)).then(|| rules.book.judge(layer, &who, &facts(), time(now)));
+        hit?.inspect(|hit| rules.blame(hit.rule, (layer != Layer::Completion).then_some(qp.qpn)))
     }
 }
 

@@ -118,10 +118,18 @@ impl Fabric {
         self.faults.is_active && self.apply_rules()
     }
 
+    /// Tells the reasons which rules have hit which QPs.
+    pub(super) fn name_culprits(&mut self) {
+        for (qpn, rule) in self.faults.rules.borrow_mut().victims.drain(..) {
+            self.explainer.detective.blame(qpn, rule);
+        }
+    }
+
     /// Brings the fabric in line with the book.
     fn apply_rules(&mut self) -> bool {
         let now = time(clock::now());
         let worked = self.receive_tapped() | self.strike(now) | self.pass_on(now);
+        self.name_culprits();
 
         let rules = self.faults.rules.borrow();
         let (state, has_rules) = (

@@ -1,10 +1,11 @@
 //! The book, and who is who in it.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use softhca_control::Hello;
-use softhca_fault::{Book, Party, QpIdentity, Selection, VerbSet};
+use softhca_fault::{Book, Party, QpIdentity, RuleId, Selection, VerbSet};
 use softhca_hca::QpInfo;
 use softhca_types::{ClientId, DeviceId, EventType, FabricConfig, Qpn, RunId};
 
@@ -24,6 +25,10 @@ pub(super) struct Rules {
     selected_in: u64,
     /// QPs whose peers must fail, because a rule has had them report a remote error.
     pub(super) accusers: Vec<(DeviceId, Qpn, EventType)>,
+    /// QPs that rules have hurt, until the reasons know of it.
+    pub(super) victims: Vec<(Qpn, Arc<str>)>,
+    /// The text of the rule that hit last.
+    wording: Option<(RuleId, Arc<str>)>,
 }
 
 impl Rules {
@@ -42,7 +47,23 @@ impl Rules {
             selections: FxHashMap::default(),
             selected_in: 0,
             accusers: Vec::new(),
+            victims: Vec::new(),
+            wording: None,
         }
+    }
+
+    /// Lets the reason for whatever follows on these QPs name the rule.
+    pub(super) fn blame(&mut self, rule: RuleId, qps: impl IntoIterator<Item = Qpn>) {
+        self.wording.take_if(|(known, _)| *known != rule);
+        let text = || {
+            self.book
+                .rule(rule)
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        };
+        let (_, text) = self.wording.get_or_insert_with(|| (rule, text().into()));
+        self.victims
+            .extend(qps.into_iter().map(|qpn| (qpn, text.clone())));
     }
 
     pub(super) fn start_run(&mut self, run: RunId, parent: Option<RunId>) {

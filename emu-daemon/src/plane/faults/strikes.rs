@@ -1,5 +1,6 @@
 //! Ports, QPs, CQs and devices that rules break.
 
+use softhca_check::Detective;
 use softhca_control::PortChange;
 use softhca_fault::action::Event;
 use softhca_fault::{Action, Hit, Party, RuleId, Strike, Time};
@@ -68,6 +69,8 @@ impl Fabric {
         let Some(id) = self.faults.rules.borrow().device_of(party) else {
             return false;
         };
+        let victim = matches!(hit.action, Action::Event(_)).then_some(Detective::MANY);
+        self.faults.rules.borrow_mut().blame(hit.rule, victim);
         let device = &mut self.devices[usize::from(id.0)];
         match (
             &hit.action,

@@ -18,6 +18,9 @@ use super::rules::is_settled;
 use super::time;
 use crate::plane::{Fabric, clock};
 
+/// A packet that is delayed by more than this may be why a request times out.
+const LONG_DELAY: Time = Time::from_millis(10);
+
 /// A packet between two ports.
 #[derive(Clone)]
 pub(super) struct Crossing {
@@ -248,6 +251,14 @@ impl Fabric {
         self.faults
             .captures
             .record(&path, &transmit, &verdict, &self.faults.rules.borrow().book);
+
+        let is_kept = verdict.held_by.is_some() || verdict.not_before > now + LONG_DELAY;
+        if let Some(rule) = verdict.hits.last()
+            && (verdict.dropped || verdict.damage.is_some() || is_kept)
+        {
+            let ends = path.key.from.1.into_iter().chain([path.key.to.1]);
+            self.faults.rules.borrow_mut().blame(*rule, ends);
+        }
 
         let crossing = Crossing {
             from,

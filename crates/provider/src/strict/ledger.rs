@@ -1,0 +1,334 @@
+//! The requests that are posted and not yet retired, and the memory that they name.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::BytesMut;
+use rustc_hash::FxHashMap;
+use softhca_queue::{Cqe, Data, QpMemory, Sge, WorkQueue};
+use softhca_types::{
+    FindingKind, Handle, Key, Misuse, QpCaps, QpState, QpType, Qpn, SendFlags, WcStatus,
+};
+
+use super::fingerprint::fingerprint;
+use super::sizes::Sizes;
+use crate::sys::process::generation;
+
+/// A work queue, by the handle of its QP or SRQ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum QueueId {
+    Send(Handle),
+    Receive(Handle),
+}
+
+pub(crate) struct NewQp {
+    pub(crate) handle: Handle,
+    pub(crate) qp_num: Qpn,
+    pub(crate) qp_type: QpType,
+    pub(crate) memory: QpMemory,
+    /// What the program asked for.
+    pub(crate) caps: QpCaps,
+    pub(crate) sq_sig_all: bool,
+    pub(crate) send_cq: Handle,
+    pub(crate) recv_cq: Option<Handle>,
+    pub(crate) srq: Option<Handle>,
+}
+
+impl NewQp {
+    fn receives_from(&self) -> QueueId {
+        QueueId::Receive(self.srq.unwrap_or(self.handle))
+    }
+
+    /// Whether the device may still carry its requests out.
+    fn is_live(&self) -> bool {
+        !matches!(
+            self.memory.state(),
+            QpState::Reset | QpState::Init | QpState::Err
+        )
+    }
+}
+
+struct Region {
+    handle: Handle,
+    range: Range<u64>,
+    iova: u64,
+    /// A forked child has other bytes at these addresses.
+    generation: u32,
+    /// How many buffers of outstanding requests lie in it.
+    buffers: usize,
+}
+
+struct Request {
+    wr_id: u64,
+    /// Every receive is.
+    is_signaled: bool,
+    buffers: Vec<Buffer>,
+}
+
+struct Buffer {
+    key: Key,
+    range: Range<u64>,
+    /// What it held when it was posted, if the device is to read it.
+    fingerprint: Option<u64>,
+    /// It is in [`Ledger::receiving`].
+    is_listed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    qps: FxHashMap<Handle, NewQp>,
+    /// The depth that each SRQ was asked for.
+    srqs: FxHashMap<Handle, u32>,
+    regions: FxHashMap<Key, Region>,
+    requests: FxHashMap<QueueId, BTreeMap<u64, Request>>,
+    /// Receive buffers, none of which overlaps another, by their start: end and wr_id.
+    receiving: BTreeMap<u64, (u64, u64)>,
+    pub(super) sizes: Sizes,
+    /// For the caller to take away.
+    pub(super) found: Vec<Misuse>,
+}
+
+impl Ledger {
+    /// For an object that has events.
+    pub(super) fn name_of(&self, object: Handle) -> String {
+        match self.qps.get(&object) {
+            Some(qp) => format!("QP {}", qp.qp_num),
+            None if self.srqs.contains_key(&object) => format!("SRQ {object}"),
+            None => format!("CQ {object}"),
+        }
+    }
+
+    fn name_of_queue(&self, (QueueId::Send(owner) | QueueId::Receive(owner)): QueueId) -> String {
+        self.name_of(owner)
+    }
+
+    fn report(&mut self, kind: FindingKind, objects: impl Into<Vec<String>>, message: String) {
+        self.found.push(Misuse {
+            kind,
+            objects: objects.into(),
+            message,
+        });
+    }
+
+    pub(super) fn add_qp(&mut self, qp: NewQp) {
+        let send = QueueId::Send(qp.handle);
+        self.sizes.attach(send, qp.send_cq, qp.caps.max_send_wr);
+        if let Some(cq) = qp.recv_cq {
+            let shared = qp.srq.and_then(|srq| self.srqs.get(&srq).copied());
+            let depth = shared.unwrap_or(qp.caps.max_recv_wr);
+            self.sizes.attach(qp.receives_from(), cq, depth);
+        }
+        self.qps.insert(qp.handle, qp);
+    }
+
+    pub(super) fn add_srq(&mut self, srq: Handle, max_wr: u32) {
+        self.srqs.insert(srq, max_wr);
+    }
+
+    /// Nothing says which of an SRQ's requests go with the QP, so all are forgotten.
+    pub(super) fn reset_qp(&mut self, handle: Handle) {
+        if let Some(receives) = self.qps.get(&handle).map(NewQp::receives_from) {
+            self.clear(QueueId::Send(handle));
+            self.clear(receives);
+        }
+    }
+
+    pub(super) fn remove(&mut self, object: Handle) {
+        self.reset_qp(object);
+        self.clear(QueueId::Receive(object));
+        self.srqs.remove(&object);
+        if let Some(qp) = self.qps.remove(&object) {
+            self.sizes.detach(QueueId::Send(object), qp.send_cq);
+            if let Some(cq) = qp.recv_cq {
+                self.sizes.detach(qp.receives_from(), cq);
+            }
+        }
+    }
+
+    fn clear(&mut self, queue: QueueId) {
+        let requests = self.requests.remove(&queue).unwrap_or_default();
+        requests.values().for_each(|request| self.release(request));
+    }
+
+    fn release(&mut self, request: &Request) {
+        for buffer in &request.buffers {
+            if buffer.is_listed {
+                self.receiving.remove(&buffer.range.start);
+            }
+            if let Some(region) = self.regions.get_mut(&buffer.key) {
+                region.buffers = region.buffers.saturating_sub(1);
+            }
+        }
+    }
+
+    pub(super) fn add_region(&mut self, handle: Handle, key: Key, range: Range<u64>, iova: u64) {
+        let region = Region {
+            handle,
+            range,
+            iova,
+            generation: generation(),
+            buffers: 0,
+        };
+        self.regions.insert(key, region);
+    }
+
+    pub(super) fn remove_region(&mut self, key: Key) {
+        let region = self.regions.remove(&key);
+        let Some(region) = region.filter(|it| it.buffers > 0 && it.generation == generation())
+        else {
+            return;
+        };
+        let live = self.qps.values().filter(|qp| qp.is_live());
+        let mut queues = live.flat_map(|qp| [QueueId::Send(qp.handle), qp.receives_from()]);
+        let user = queues.find_map(|queue| {
+            // Requests after the last signaled one will never be retired, though they may be done.
+            let newest_first = self.requests.get(&queue)?.values().rev();
+            let mut awaited = newest_first.skip_while(|request| !request.is_signaled);
+            let user = awaited.find(|it| it.buffers.iter().any(|buffer| buffer.key == key))?;
+            Some((queue, user.wr_id))
+        });
+        if let Some((queue, wr_id)) = user {
+            let (mr, owner) = (format!("MR {}", region.handle), self.name_of_queue(queue));
+            let request = match queue {
+                QueueId::Send(_) => "send",
+                QueueId::Receive(_) => "receive",
+            };
+            let message = format!(
+                "{mr} was deregistered while {request} wr_id {wr_id} on {owner} still had its key {key}"
+            );
+            self.report(FindingKind::RegionDeregisteredInUse, [mr, owner], message);
+        }
+    }
+
+    /// `None` for a bad SGE, about which the device will speak.
+    fn borrow(&mut self, sge: &Sge) -> Option<Buffer> {
+        let key = Key(sge.lkey);
+        let region = self.regions.get_mut(&key)?;
+        let start = (region.range.start).checked_add(sge.addr.checked_sub(region.iova)?)?;
+        let end = start.checked_add(sge.length.into())?;
+        (start < end && end <= region.range.end && region.generation == generation()).then(|| {
+            region.buffers += 1;
+            Buffer {
+                key,
+                range: start..end,
+                fingerprint: None,
+                is_listed: false,
+            }
+        })
+    }
+
+    pub(super) fn post(&mut self, queue: QueueId, ring: &WorkQueue, index: u64) {
+        let request = match queue {
+            QueueId::Send(qp) => self.send(qp, ring, index),
+            QueueId::Receive(_) => self.receive(queue, ring, index),
+        };
+        let requests = self.requests.entry(queue).or_default();
+        requests.extend(request.map(|request| (index, request)));
+    }
+
+    fn send(&mut self, qp: Handle, ring: &WorkQueue, index: u64) -> Option<Request> {
+        let qp = self.qps.get(&qp)?;
+        let wqe = ring.fetch_send(index, qp.qp_type, u32::MAX, &mut BytesMut::new());
+        let wqe = wqe.ok()?;
+        let is_signaled = qp.sq_sig_all || wqe.request.flags.contains(SendFlags::SIGNALED);
+        let mut buffers = match &wqe.data {
+            Data::Sges(sges) => Vec::from_iter(sges.iter().filter_map(|sge| self.borrow(sge))),
+            Data::Inline(_) => Vec::new(),
+        };
+        if wqe.request.operation.opcode().carries_payload() {
+            for buffer in &mut buffers {
+                buffer.fingerprint = fingerprint(&buffer.range);
+            }
+        }
+        Some(Request {
+            wr_id: wqe.request.wr_id,
+            is_signaled,
+            buffers,
+        })
+    }
+
+    fn receive(&mut self, queue: QueueId, ring: &WorkQueue, index: u64) -> Option<Request> {
+        let wqe = ring.fetch_recv(index, u32::MAX).ok()?;
+        let wr_id = wqe.wr_id;
+        let mut buffers = Vec::from_iter(wqe.sges.iter().filter_map(|sge| self.borrow(sge)));
+        for buffer in &mut buffers {
+            let Range { start, end } = buffer.range;
+            match self.receiving.range(..end).next_back() {
+                Some((_, &(other_end, other))) if start < other_end => {
+                    let owner = self.name_of_queue(queue);
+                    let message = format!(
+                        "receive wr_id {wr_id} on {owner} has {start:#x}..{end:#x}, which overlaps \
+                         the outstanding receive wr_id {other}"
+                    );
+                    self.report(FindingKind::OverlappingReceiveBuffers, [owner], message);
+                }
+                _ => buffer.is_listed = self.receiving.insert(start, (end, wr_id)).is_none(),
+            }
+        }
+        Some(Request {
+            wr_id,
+            is_signaled: true,
+            buffers,
+        })
+    }
+
+    pub(super) fn retire(&mut self, cqe: &Cqe) {
+        if cqe.opcode.is_receive() {
+            let requests = self.requests.get_mut(&QueueId::Receive(cqe.queue));
+            if let Some(request) = requests.and_then(|it| it.remove(&cqe.wqe_index)) {
+                self.release(&request);
+            }
+            return;
+        }
+        while let Some(requests) = self.requests.get_mut(&QueueId::Send(cqe.queue))
+            && let Some(oldest) = requests
+                .first_entry()
+                .filter(|it| *it.key() <= cqe.wqe_index)
+        {
+            let request = oldest.remove();
+            self.release(&request);
+            if cqe.status == WcStatus::Success {
+                self.check_unchanged(cqe.queue, &request);
+            }
+        }
+    }
+
+    fn check_unchanged(&mut self, qp: Handle, request: &Request) {
+        let changed = request.buffers.iter().find_map(|buffer| {
+            let region = self.regions.get(&buffer.key)?;
+            let before = (buffer.fingerprint).filter(|_| region.generation == generation())?;
+            (fingerprint(&buffer.range)? != before).then_some((&buffer.range, region.handle))
+        });
+        if let Some((Range { start, end }, mr)) = changed {
+            let (wr_id, qp) = (request.wr_id, self.name_of(qp));
+            let message = format!(
+                "{start:#x}..{end:#x} changed after send wr_id {wr_id} on {qp} was posted and \
+                 before its completion was polled"
+            );
+            let objects = [qp, format!("MR {mr}")];
+            self.report(FindingKind::BufferModifiedInFlight, objects, message);
+        }
+    }
+
+    pub(super) fn check_signals(&mut self, handle: Handle, staged: u32) {
+        let requests = self.requests.get(&QueueId::Send(handle));
+        let (Some(qp), Some(requests)) = (self.qps.get(&handle), requests) else {
+            return;
+        };
+        // An error would flush them, and so free their slots.
+        let is_stuck = qp.is_live();
+        let count = requests.len() as u64;
+        if is_stuck
+            && count > 0
+            && count + u64::from(staged) >= qp.memory.send.depth().into()
+            && !requests.values().any(|request| request.is_signaled)
+        {
+            let qp = self.name_of(handle);
+            let message = format!(
+                "the send queue of {qp} is full, and none of its {count} requests is signaled, so \
+                 no slot will ever come back"
+            );
+            self.report(FindingKind::SendQueueNeverSignaled, [qp], message);
+        }
+    }
+}

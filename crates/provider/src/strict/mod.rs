@@ -1,0 +1,213 @@
+//! The provider's part of `softhca run --strict`: the misuse that shows between posting a request
+//! and polling its completion, neither of which the daemon sees.
+//!
+//! A context that is not checked has no [`Strict`], and pays a branch at each of these calls.
+
+mod fingerprint;
+mod ledger;
+mod sizes;
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
+
+use ledger::Ledger;
+pub(crate) use ledger::{NewQp, QueueId};
+use rustc_hash::FxHashMap;
+use softhca_control::{Check, Verb};
+use softhca_queue::{Cqe, WorkQueue};
+use softhca_types::{FindingKind, Handle, Key, Misuse};
+
+use crate::context::Shared;
+use crate::sync::Mutex;
+use crate::sys::exit::at_unload;
+use crate::sys::mappings::mark;
+use crate::sys::process::generation;
+use crate::{Context, Cq};
+
+/// The daemon hears at once of this many cases of a kind, and then each time their number doubles.
+const PROMPT: u64 = 8;
+
+/// The checked contexts.
+static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+/// What a checked context remembers. Its locks are taken after those of the queues.
+pub(crate) struct Strict {
+    /// That of the process that opened it. What a forked child inherits is not its to tidy up.
+    generation: u32,
+    ledger: Mutex<Ledger>,
+    tallies: Mutex<FxHashMap<FindingKind, Tally>>,
+}
+
+impl Default for Strict {
+    fn default() -> Self {
+        Self {
+            generation: generation(),
+            ledger: Mutex::default(),
+            tallies: Mutex::default(),
+        }
+    }
+}
+
+struct Tally {
+    told: u64,
+    untold: u64,
+    latest: Misuse,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Checker<'a> {
+    context: &'a Context,
+    strict: &'a Strict,
+}
+
+impl Context {
+    #[inline]
+    pub(crate) fn checker(&self) -> Option<Checker<'_>> {
+        let strict = self.0.strict.as_deref()?;
+        Some(Checker {
+            context: self,
+            strict,
+        })
+    }
+}
+
+/// A process that is killed has not had the chance to tidy up, so only `exit` comes here.
+fn at_exit() {
+    let open = std::mem::take(&mut *OPEN.lock());
+    for context in open.iter().filter_map(Weak::upgrade).map(Context) {
+        if let Some(checker) = context.checker().filter(|_| !context.0.link.is_closed()) {
+            checker.leaving(true);
+        }
+    }
+}
+
+impl Checker<'_> {
+    fn tell(self, check: Check) {
+        // The checker never makes a verb fail.
+        let _ = self.context.call::<()>(&Verb::Check(check));
+    }
+
+    pub(crate) fn found(self, misuse: Misuse) {
+        let mut tallies = self.strict.tallies.lock();
+        let tally = tallies.entry(misuse.kind).or_insert_with(|| Tally {
+            told: 0,
+            untold: 0,
+            latest: misuse.clone(),
+        });
+        tally.untold += 1;
+        if tally.told < PROMPT || tally.untold >= tally.told {
+            let count = std::mem::take(&mut tally.untold);
+            tally.told += count;
+            drop(tallies);
+            self.tell(Check::Found { misuse, count });
+        } else {
+            tally.latest = misuse;
+        }
+    }
+
+    fn consult(self, look: impl FnOnce(&mut Ledger)) {
+        let mut ledger = self.strict.ledger.lock();
+        look(&mut ledger);
+        let found = std::mem::take(&mut ledger.found);
+        drop(ledger);
+        found.into_iter().for_each(|misuse| self.found(misuse));
+    }
+
+    pub(crate) fn opened(self) {
+        let mut open = OPEN.lock();
+        open.retain(|shared| shared.strong_count() > 0);
+        open.push(Arc::downgrade(&self.context.0));
+        at_unload(at_exit);
+    }
+
+    /// The device is about to be closed, or the process `exits`.
+    pub(crate) fn leaving(self, exits: bool) {
+        if self.strict.generation != generation() {
+            return;
+        }
+        let when = match exits {
+            true => "the process exited",
+            false => "the device was closed",
+        };
+        for (object, count) in self.context.0.events.unacknowledged() {
+            self.unacknowledged(object, count, when);
+        }
+        let tallies = std::mem::take(&mut *self.strict.tallies.lock());
+        for tally in tallies.into_values().filter(|tally| tally.untold > 0) {
+            let (misuse, count) = (tally.latest, tally.untold);
+            self.tell(Check::Found { misuse, count });
+        }
+        self.tell(Check::Leaving { exits });
+    }
+
+    pub(crate) fn unacknowledged(self, object: Handle, count: u64, when: &str) {
+        let object = self.strict.ledger.lock().name_of(object);
+        self.found(Misuse {
+            kind: FindingKind::EventsNotAcknowledged,
+            message: format!("{count} of the events of {object} were not acknowledged when {when}"),
+            objects: vec![object],
+        });
+    }
+
+    /// A region of this process's memory exists now. Requests know `range` by `iova`.
+    pub(crate) fn registered(self, mr: Handle, key: Key, range: Range<u64>, iova: u64, pins: bool) {
+        self.consult(|ledger| ledger.add_region(mr, key, range.clone(), iova));
+        if !pins || range.is_empty() {
+            return;
+        }
+        self.tell(Check::Marking);
+        if let (Ok(()), Ok(smaps)) = (mark(range.clone()), File::open("/proc/self/smaps")) {
+            let (addr, length) = (range.start, range.end - range.start);
+            let marked = Verb::Check(Check::Marked { mr, addr, length });
+            let _ = self.context.0.link.call::<()>(&marked, &[smaps.as_fd()]);
+        }
+    }
+
+    pub(crate) fn deregistered(self, key: Key) {
+        self.consult(|ledger| ledger.remove_region(key));
+    }
+
+    pub(crate) fn qp_created(self, qp: NewQp) {
+        self.consult(|ledger| ledger.add_qp(qp));
+    }
+
+    pub(crate) fn srq_created(self, srq: Handle, max_wr: u32) {
+        self.consult(|ledger| ledger.add_srq(srq, max_wr));
+    }
+
+    /// A QP has reached RTR, so its CQs should have their sizes by now.
+    pub(crate) fn qp_connected(self, cqs: &[Cq]) {
+        for (cq, depth) in cqs.iter().map(|cq| (cq.handle, cq.depth())) {
+            self.consult(|ledger| ledger.found.extend(ledger.sizes.check(cq, depth)));
+        }
+    }
+
+    pub(crate) fn qp_reset(self, qp: Handle) {
+        self.consult(|ledger| ledger.reset_qp(qp));
+    }
+
+    pub(crate) fn destroyed(self, object: Handle) {
+        self.consult(|ledger| ledger.remove(object));
+    }
+
+    /// `staged` requests are about to be published.
+    #[cold]
+    pub(crate) fn posting(self, queue: QueueId, ring: &WorkQueue, staged: u32) {
+        let first = ring.outstanding().end;
+        let indexes = first..first + u64::from(staged);
+        self.consult(|ledger| indexes.for_each(|index| ledger.post(queue, ring, index)));
+    }
+
+    /// A send was refused, with `staged` unpublished ones before it.
+    #[cold]
+    pub(crate) fn send_refused(self, qp: Handle, staged: u32) {
+        self.consult(|ledger| ledger.check_signals(qp, staged));
+    }
+
+    #[cold]
+    pub(crate) fn polled(self, cqe: &Cqe) {
+        self.consult(|ledger| ledger.retire(cqe));
+    }
+}
