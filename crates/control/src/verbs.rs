@@ -139,7 +139,6 @@ impl Verb {
             Self::QueryQp { .. } => "ibv_query_qp",
             Self::AttachMcast { .. } => "ibv_attach_mcast",
             Self::DetachMcast { .. } => "ibv_detach_mcast",
-            Self::Ask(call) => call.verb.function(),
             Self::Destroy { kind, .. } => match kind {
                 ObjectKind::Pd => "ibv_dealloc_pd",
                 ObjectKind::Mr => "ibv_dereg_mr",
