@@ -1,0 +1,68 @@
+//! libfabric, UCX and Open MPI, each kept from falling back to TCP or shared memory.
+
+use std::process::Command;
+
+use super::assert_crossed;
+use crate::harness::{Fabric, Process, Sandbox, checkout};
+
+#[test]
+fn libfabric_passes_on_every_kind_of_endpoint() {
+    let fabric = Fabric::new("");
+    for endpoint in ["msg", "rdm", "dgram"] {
+        let program = format!("-- fi_pingpong -p verbs -e {endpoint} -c -I 20 -S 4000");
+        let pair = fabric.serve(
+            &format!("{program} -B {{port}}"),
+            &fabric,
+            &format!("{program} -P {{port}} 127.0.0.1"),
+        );
+        assert_crossed(&pair, 160_000);
+    }
+}
+
+#[test]
+fn ucx_passes_tag_matching_rma_and_atomics() {
+    let fabric = Fabric::new("");
+    let program = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -p {port} -n 100 -w 10";
+    for (test, size) in [
+        ("tag_bw", 100_000),
+        ("tag_lat", 8),
+        ("ucp_put_bw", 5000),
+        ("ucp_get", 5000),
+        ("ucp_fadd", 8),
+        ("ucp_cswap", 8),
+    ] {
+        assert_crossed(
+            &fabric.pair(&format!("{program} -t {test} -s {size}"), "127.0.0.1"),
+            100 * size,
+        );
+    }
+}
+
+fn mpi(options: &str) {
+    let sandbox = Sandbox::new();
+    let mut mpicc = Command::new("mpicc");
+    mpicc
+        .args(["-Wall", "-Werror", "-o"])
+        .args([sandbox.path("mpi"), checkout("tests/c/mpi.c")]);
+    Process::spawn(&mut mpicc).finish().success();
+    let job = sandbox.run(&format!(
+        "--private -- mpirun --oversubscribe -n 4 --mca btl self {options} mpi"
+    ));
+    let job = (0..4).fold(job.success(), |job, rank| {
+        job.says(&format!("rank {rank} of 4 verified"))
+    });
+    // Each rank sends a mebibyte, puts one and gets one.
+    assert!(job.counters().bytes_received >= 12 << 20, "{job}");
+}
+
+#[test]
+fn open_mpi_passes_over_ucx() {
+    mpi("--mca pml ucx --mca osc ucx -x UCX_TLS=rc_verbs,ud_verbs,self");
+}
+
+#[test]
+fn open_mpi_passes_over_libfabric() {
+    mpi(
+        "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include 'verbs;ofi_rxm' --mca osc pt2pt",
+    );
+}
