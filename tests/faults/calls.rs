@@ -67,6 +67,22 @@ fn a_rule_reaches_a_client_that_only_spins_and_spares_other_qps() {
 }
 
 #[test]
+fn a_failed_wait_loses_no_event() {
+    once("--fault fail=EINTR,verb=get_async_event,nth=1", |fabric| {
+        let context = open(fabric, "0", "alice", 0);
+        let _down = fabric.fault("port-down");
+        assert_eq!(
+            context.wait_event(TIME_LIMIT).unwrap_err().errno,
+            Errno::EINTR
+        );
+        assert_eq!(
+            context.wait_event(TIME_LIMIT).unwrap().event_type,
+            EventType::PortErr
+        );
+    });
+}
+
+#[test]
 fn a_memlock_budget_covers_regions_and_queues() {
     once("--fault memlock=1M", |fabric| {
         let context = open(fabric, "0", "alice", 0);

@@ -193,6 +193,20 @@ fn forced_naks_are_retried_or_fatal_as_their_kind_says() {
 }
 
 #[test]
+fn a_forced_nak_can_pick_a_packet_inside_a_message() {
+    on_two_nodes("", |fabric| {
+        let [alice, bob] = pair_with(fabric, QpType::Rc, never_time_out);
+        let data = pattern(4000, 0);
+        alice.buffer.write(0, &data);
+        let fault = fabric.fault("nak=sequence,op=write_middle,psn=2,nth=1");
+        alice.write(&bob, data.len());
+        alice.succeeds();
+        assert_eq!((fault.hits(), fabric.counters().retransmits), (1, 2));
+        assert_eq!(bob.buffer.to_vec(0..data.len()), data);
+    });
+}
+
+#[test]
 fn memory_is_right_after_write_read_and_atomics_on_a_bad_link() {
     let faults = "--fault drop,p=0.05 --fault duplicate,p=0.05 --fault reorder,p=0.05 --fault corrupt,p=0.02";
     let outcomes = on_two_nodes(&format!("{faults} --seed 1 --timer-scale 0.1"), |fabric| {

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use softhca_fault::action::Damage;
 use softhca_fault::{
-    Facts, MAX_WAITING_BYTES, MAX_WAITING_PACKETS, Party, Selection, Time, Verdict,
+    Facts, Layer, MAX_WAITING_BYTES, MAX_WAITING_PACKETS, Party, Selection, Time, Verdict,
 };
 use softhca_hca::{Origin, Transmit};
 use softhca_types::{Cause, DeviceId, Gid, Qpn};
@@ -63,9 +63,11 @@ impl PathKey {
 }
 
 impl Path {
+    /// A responder's rules count too, since they must see a train's packets one by one.
     #[inline]
     fn has_rules(&self) -> bool {
         self.ends.iter().any(|end| end.concerns_packets())
+            || self.ends[1].concerns(Layer::Responder)
     }
 }
 
