@@ -90,6 +90,14 @@ each_kind! {
 }
 
 #[test]
+fn an_unsignaled_buffer_may_change_once_the_peer_has_replied() {
+    let sandbox = with_program("reused-before-reply");
+    let run = |twin| sandbox.run(&format!("--strict -- findings/reused-before-reply {twin}"));
+    assert_eq!(kinds(&run("").exits_with(4)), ["buffer-modified-in-flight"]);
+    assert!(findings(&run("fixed").success()).is_empty());
+}
+
+#[test]
 fn an_allowed_kind_is_only_in_the_report() {
     let sandbox = with_program("mtu-mismatch");
     let run = |kinds| {

@@ -1,6 +1,6 @@
 //! The requests that are posted and not yet retired, and the memory that they name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::BytesMut;
@@ -83,6 +83,8 @@ pub(super) struct Ledger {
     requests: FxHashMap<QueueId, BTreeMap<u64, Request>>,
     /// Receive buffers, none of which overlaps another, by their start: end and wr_id.
     receiving: BTreeMap<u64, (u64, u64)>,
+    /// The unsignaled sends since the last receive was polled, by QP and index.
+    unanswered: BTreeSet<(Handle, u64)>,
     pub(super) sizes: Sizes,
     /// For the caller to take away.
     pub(super) found: Vec<Misuse>,
@@ -147,7 +149,12 @@ impl Ledger {
 
     fn clear(&mut self, queue: QueueId) {
         let requests = self.requests.remove(&queue).unwrap_or_default();
-        requests.values().for_each(|request| self.release(request));
+        for (index, request) in &requests {
+            self.release(request);
+            if let QueueId::Send(qp) = queue {
+                self.unanswered.remove(&(qp, *index));
+            }
+        }
     }
 
     fn release(&mut self, request: &Request) {
@@ -226,8 +233,8 @@ impl Ledger {
         requests.extend(request.map(|request| (index, request)));
     }
 
-    fn send(&mut self, qp: Handle, ring: &WorkQueue, index: u64) -> Option<Request> {
-        let qp = self.qps.get(&qp)?;
+    fn send(&mut self, handle: Handle, ring: &WorkQueue, index: u64) -> Option<Request> {
+        let qp = self.qps.get(&handle)?;
         let wqe = ring.fetch_send(index, qp.qp_type, u32::MAX, &mut BytesMut::new());
         let wqe = wqe.ok()?;
         let is_signaled = qp.sq_sig_all || wqe.request.flags.contains(SendFlags::SIGNALED);
@@ -238,6 +245,9 @@ impl Ledger {
         if wqe.request.operation.opcode().carries_payload() {
             for buffer in &mut buffers {
                 buffer.fingerprint = fingerprint(&buffer.range);
+            }
+            if !is_signaled && !buffers.is_empty() {
+                self.unanswered.insert((handle, index));
             }
         }
         Some(Request {
@@ -278,17 +288,41 @@ impl Ledger {
             if let Some(request) = requests.and_then(|it| it.remove(&cqe.wqe_index)) {
                 self.release(&request);
             }
-            return;
+            return self.take_as_answered();
         }
         while let Some(requests) = self.requests.get_mut(&QueueId::Send(cqe.queue))
             && let Some(oldest) = requests
                 .first_entry()
                 .filter(|it| *it.key() <= cqe.wqe_index)
         {
-            let request = oldest.remove();
+            let (index, request) = oldest.remove_entry();
+            self.unanswered.remove(&(cqe.queue, index));
             self.release(&request);
             if cqe.status == WcStatus::Success {
                 self.check_unchanged(cqe.queue, &request);
+            }
+        }
+    }
+
+    /// A message may say that the peer has the unsignaled sends before it, as UCX's own ACKs do.
+    /// So this is the last moment at which a change to them is surely wrong.
+    fn take_as_answered(&mut self) {
+        for (qp, index) in std::mem::take(&mut self.unanswered) {
+            let queue = QueueId::Send(qp);
+            if let Some(mut request) = self
+                .requests
+                .get_mut(&queue)
+                .and_then(|it| it.remove(&index))
+            {
+                self.check_unchanged(qp, &request);
+                request
+                    .buffers
+                    .iter_mut()
+                    .for_each(|buffer| buffer.fingerprint = None);
+                self.requests
+                    .entry(queue)
+                    .or_default()
+                    .insert(index, request);
             }
         }
     }
