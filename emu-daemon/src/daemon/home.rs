@@ -44,7 +44,8 @@ fn directory() -> Result<PathBuf> {
         prepare(&directory).context("SOFTHCA_RUNTIME_DIR is unfit")?;
         return Ok(directory);
     }
-    let fixed = ["/tmp", "/dev/shm"].map(Into::into);
+    // Writing the sysfs tree to a disk would be most of the time that a daemon takes to start.
+    let fixed = ["/dev/shm", "/tmp"].map(Into::into);
     let varying = ["XDG_RUNTIME_DIR", "TMPDIR"]
         .into_iter()
         .filter_map(variable);
