@@ -41,9 +41,13 @@ impl Victim {
 impl fmt::Display for Victim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} #{}", self.verb, self.nth)?;
-        self.place
-            .iter()
-            .try_for_each(|place| write!(f, " at {}", place.escape_debug()))
+        if let Some(place) = &self.place {
+            write!(f, " at {}", place.escape_debug())?;
+        }
+        match &self.label {
+            Some(label) => write!(f, " in {label:?}"),
+            None => Ok(()),
+        }
     }
 }
 
