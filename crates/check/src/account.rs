@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use softhca_hca::{Incident, Subject};
-use softhca_types::{Cause, Gid, Qpn, Refusal, RunId};
+use softhca_types::cm::EventKind;
+use softhca_types::{Cause, Gid, Qpn, Refusal, RunId, refusal};
 use softhca_wire::{NakCode, Syndrome};
 
 use crate::{End, Process};
@@ -190,13 +191,22 @@ impl fmt::Display for Account {
     }
 }
 
+const JOIN: &str = "A run with a fabric option gets a fabric of its own, unless both runs have the same --fabric NAME";
+
+/// Why the connection manager raised this event for a port that no one listens on.
+pub fn no_listener(event: EventKind) -> Refusal {
+    refusal!(
+        ECONNREFUSED,
+        "RDMA_CM_EVENT_{event}: nothing listens on that address and port; is the server not up \
+         yet, or on another fabric? {JOIN}"
+    )
+}
+
 /// A cause, and what to do about those that come from how softhca was started.
 struct Advised(Cause);
 
 impl fmt::Display for Advised {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const JOIN: &str = "A run with a fabric option gets a fabric of its own, unless both runs \
-                            have the same --fabric NAME";
         match self.0 {
             cause @ Cause::ForeignQp { .. } => write!(f, "{cause} {JOIN}"),
             cause @ (Cause::NoRoute { .. } | Cause::NoSuchLid { .. }) => {

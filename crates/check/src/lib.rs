@@ -18,7 +18,7 @@ mod misuse;
 mod recent;
 mod scene;
 
-pub use account::{Account, Refused};
+pub use account::{Account, Refused, no_listener};
 pub use detective::Detective;
 pub use findings::Findings;
 pub use journal::Journal;

@@ -15,7 +15,7 @@ use softhca_hca::{Instant, Route};
 use softhca_types::cm::{Answer, Call, ChannelId, Event, EventKind, Path};
 use softhca_types::{DeviceId, Errno, FabricConfig, Refusal, RunId, require};
 use softhca_wire::ROCE_PORT;
-use softhca_wire::mad::Mad;
+use softhca_wire::mad::{Mad, reason, sidr_status};
 use tokio::net::UnixStream;
 
 use super::faults::Injector;
@@ -140,6 +140,14 @@ fn run_of(channels: &FxHashMap<ChannelId, Channel>, id: ChannelId) -> Option<u32
     Some(channels.get(&id)?.hello.run?.0)
 }
 
+fn finds_no_listener(event: &Event) -> bool {
+    [
+        (EventKind::Rejected, reason::INVALID_SERVICE_ID.into()),
+        (EventKind::Unreachable, sidr_status::UNSUPPORTED.into()),
+    ]
+    .contains(&(event.kind, event.status))
+}
+
 struct Machine<'a> {
     channels: &'a FxHashMap<ChannelId, Channel>,
     faults: Option<&'a Injector>,
@@ -227,7 +235,7 @@ impl Fabric {
         }
 
         self.admit_cm_call(id, &call)
-            .inspect_err(|refusal| self.cm_refused(id, &call, refusal))?;
+            .inspect_err(|refusal| self.cm_refused(id, call.name(), refusal))?;
         let mut result = self.cm.call(id, call.clone(), Some(&self.faults));
         if let Err(Refusal {
             errno: Errno::EADDRINUSE | Errno::EADDRNOTAVAIL,
@@ -250,15 +258,22 @@ impl Fabric {
             ends.iter().for_each(|(id, end)| self.cm.settle(*id, end));
         }
         self.flush_cm();
-        result.inspect_err(|refusal| self.cm_refused(id, &call, refusal))
+        match &result {
+            Ok(Answer::Event(event)) if finds_no_listener(event) => {
+                self.cm_refused(id, "connect", &softhca_check::no_listener(event.kind));
+            }
+            Ok(_) => {}
+            Err(refusal) => self.cm_refused(id, call.name(), refusal),
+        }
+        result
     }
 
-    fn cm_refused(&mut self, id: ChannelId, call: &Call, refusal: &Refusal) {
+    fn cm_refused(&mut self, id: ChannelId, call: &str, refusal: &Refusal) {
         // That only says that there is no event yet.
         if refusal.errno != Errno::EAGAIN {
             let run = run_of(&self.cm.channels, id).map(RunId);
             self.keep(Refused {
-                verb: format!("rdma_{}", call.name()),
+                verb: format!("rdma_{call}"),
                 process: Process { pid: None, run },
                 refusal: refusal.clone(),
             });
