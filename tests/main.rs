@@ -18,4 +18,5 @@ mod reasons;
 mod status;
 mod stock;
 mod tools;
+mod top;
 mod verbs;

@@ -7,6 +7,13 @@ use std::process::{Child, Command};
 use super::Sandbox;
 use super::process::Transcript;
 
+const SIZE: nix::pty::Winsize = nix::pty::Winsize {
+    ws_row: 30,
+    ws_col: 120,
+    ws_xpixel: 0,
+    ws_ypixel: 0,
+};
+
 pub(crate) struct Terminal {
     child: Child,
     keyboard: File,
@@ -17,7 +24,7 @@ pub(crate) struct Terminal {
 
 impl Terminal {
     pub(crate) fn open(sandbox: &Sandbox, line: &str) -> Self {
-        let pty = nix::pty::openpty(None, None).unwrap();
+        let pty = nix::pty::openpty(&SIZE, None).unwrap();
         // Copies are closed on exec, which the originals are not.
         let [keyboard, tty] =
             [pty.master, pty.slave].map(|end| File::from(end.try_clone().unwrap()));
@@ -38,6 +45,19 @@ impl Terminal {
 
     pub(crate) fn press(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// Waits until a program that draws has drawn what satisfies `enough`, and returns the screen.
+    #[track_caller]
+    pub(crate) fn shows(&self, enough: impl Fn(&str) -> bool) -> String {
+        let render = |output: &str| {
+            let mut terminal = vt100::Parser::new(SIZE.ws_row, SIZE.ws_col, 0);
+            terminal.process(output.as_bytes());
+            Vec::from_iter(terminal.screen().rows(0, SIZE.ws_col)).join("\n")
+        };
+        let screen = render(&self.screen.until(|output| enough(&render(output))));
+        assert!(enough(&screen), "gave up waiting at:\n{screen}");
+        screen
     }
 
     /// Waits for `text` to appear after what was last expected, and returns what came between.

@@ -36,14 +36,16 @@ mod fault;
 mod port;
 mod profiles;
 mod run;
-mod status;
+pub(crate) mod status;
 mod sweep;
+mod top;
 mod trace;
 
 subcommands! {
     Run => run,
     Daemon => daemon,
     Status => status,
+    Top => top,
     Demo => demo,
     Fault => fault,
     Port => port,

@@ -57,7 +57,7 @@ fn show(out: &mut impl Write, status: &Status) -> io::Result<()> {
     Ok(())
 }
 
-fn show_device(out: &mut impl Write, device: &DeviceStatus) -> io::Result<()> {
+pub(crate) fn show_device(out: &mut impl Write, device: &DeviceStatus) -> io::Result<()> {
     let DeviceStatus {
         name,
         node,
@@ -84,7 +84,7 @@ fn show_device(out: &mut impl Write, device: &DeviceStatus) -> io::Result<()> {
     )
 }
 
-fn show_process(out: &mut impl Write, process: &ProcessStatus) -> io::Result<()> {
+pub(crate) fn show_process(out: &mut impl Write, process: &ProcessStatus) -> io::Result<()> {
     let pid = process
         .pid
         .map_or("in another PID namespace".to_owned(), |pid| pid.to_string());
@@ -104,7 +104,7 @@ fn show_process(out: &mut impl Write, process: &ProcessStatus) -> io::Result<()>
     )
 }
 
-fn show_qp(out: &mut impl Write, qp: &QpStatus) -> io::Result<()> {
+pub(crate) fn show_qp(out: &mut impl Write, qp: &QpStatus) -> io::Result<()> {
     let QpStatus {
         qpn,
         qp_type,
