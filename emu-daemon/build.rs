@@ -50,8 +50,6 @@ fn compile(workspace: &Path, out: &Path) -> PathBuf {
         .current_dir(workspace)
         .args(["rustc", "--locked", "--package", "softhca-ibverbs"])
         .args(["--crate-type", "staticlib", "--target", &target])
-        // Under valgrind, the auxiliary vector that the kernel reports is not the program's.
-        .args(["--features", "rustix/use-libc-auxv"])
         .args((profile == "release").then_some("--release"))
         .env("CARGO_TARGET_DIR", &target_dir)
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)
