@@ -1,6 +1,5 @@
 //! End-to-end tests: the `softhca` binary, real processes and stock programs.
 
-#[allow(dead_code, unused_imports)]
 mod harness;
 
 mod crashes;
