@@ -210,7 +210,7 @@ impl Link {
         self.udp.handle_readable(socket);
     }
 
-    /// Whether packets can arrive that no device is about to receive.
+    /// Whether other daemons and hosts can send to us.
     #[inline]
     pub(crate) fn expects_arrivals(&self) -> bool {
         self.udp.expects_arrivals()
@@ -228,12 +228,18 @@ impl Link {
 
     /// Nothing has arrived for the whole of [`Self::patience`].
     pub(crate) fn handle_stall(&mut self) {
-        self.udp.forget_unreceived();
+        self.udp.handle_stall();
+    }
+
+    /// Makes the next exchange look for packets of our own that loopback has delayed.
+    #[inline]
+    pub(crate) fn look_for_late(&mut self) {
+        self.udp.look_for_late();
     }
 
     /// Closes the sockets of multicast groups that have no member any more.
-    pub(crate) fn prune_groups(&mut self, backend: &mut dyn Backend, devices: &[Device]) {
-        self.udp.close_private(backend, |gid| {
+    pub(crate) fn prune_groups(&mut self, devices: &[Device]) {
+        self.udp.close_private(|gid| {
             gid.is_multicast() && !devices.iter().any(|device| device.is_member(gid))
         });
     }

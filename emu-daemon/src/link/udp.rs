@@ -29,10 +29,13 @@ const MAX_SEND: usize = 65_000;
 const OVERHEAD: usize = 1024;
 
 /// The most that is sent before it is received, so that it is still in the cache then.
-const MAX_UNRECEIVED: usize = 128 * 1024;
+const MAX_UNRECEIVED: usize = 384 * 1024;
 
-/// Loopback delivers at once. After this long, a firewall has eaten what is missing.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// Loopback nearly always delivers during the send, so private sockets are not watched, which
+/// would cost a wake-up for each datagram. What is late is looked for at this interval, and after
+/// this many looks a firewall has eaten it.
+const PATIENCE: Duration = Duration::from_micros(200);
+const LOOKS: u32 = 500;
 
 /// A datagram that one of our sockets has accepted.
 pub(super) struct Arrival {
@@ -62,6 +65,10 @@ pub(super) struct Udp {
     /// What has been sent to our own sockets and not received, in bytes. Holding it below their
     /// buffers' size is what makes the wire lossless.
     unreceived: usize,
+    /// How often that has been looked for in vain.
+    looks: u32,
+    /// Whether a fault has ever damaged a packet.
+    has_damaged: bool,
     /// The smallest receive buffer.
     buffer: usize,
     sends: Vec<Outgoing>,
@@ -86,6 +93,8 @@ impl Udp {
             queue: VecDeque::new(),
             readable: Vec::new(),
             unreceived: 0,
+            looks: 0,
+            has_damaged: false,
             buffer: usize::MAX,
             sends: Vec::new(),
             spare_buffers: Vec::new(),
@@ -122,7 +131,9 @@ impl Udp {
     ) -> io::Result<u32> {
         let endpoint = Endpoint::bind(address, gid, is_public)?;
         self.last_number += 1;
-        backend.watch(endpoint.fd.clone(), Token::Socket(self.last_number))?;
+        if is_public {
+            backend.watch(endpoint.fd.clone(), Token::Socket(self.last_number))?;
+        }
         self.buffer = self.buffer.min(endpoint.buffer);
         self.ours.insert(endpoint.bound, gid);
         self.endpoints.insert(self.last_number, endpoint);
@@ -142,13 +153,8 @@ impl Udp {
         }
     }
 
-    pub(super) fn close_private(
-        &mut self,
-        backend: &mut dyn Backend,
-        unused: impl Fn(Gid) -> bool,
-    ) {
+    pub(super) fn close_private(&mut self, unused: impl Fn(Gid) -> bool) {
         for (_, number) in self.private.extract_if(|gid, _| unused(*gid)) {
-            backend.unwatch(Token::Socket(number));
             self.readable.retain(|readable| *readable != number);
             if let Some(endpoint) = self.endpoints.remove(&number) {
                 self.ours.remove(&endpoint.bound);
@@ -186,15 +192,27 @@ impl Udp {
 
     #[inline]
     pub(super) fn expects_arrivals(&self) -> bool {
-        !self.public.is_empty() || self.unreceived > 0
+        !self.public.is_empty()
     }
 
     pub(super) fn patience(&self) -> Option<Duration> {
         (self.unreceived > 0).then_some(PATIENCE)
     }
 
-    pub(super) fn forget_unreceived(&mut self) {
-        self.unreceived = 0;
+    pub(super) fn handle_stall(&mut self) {
+        self.looks += 1;
+        if self.looks >= LOOKS {
+            (self.unreceived, self.looks) = (0, 0);
+        }
+    }
+
+    #[inline]
+    pub(super) fn look_for_late(&mut self) {
+        if self.unreceived > 0 && self.readable.is_empty() {
+            for number in self.private.values().copied().collect::<Vec<_>>() {
+                self.expect(number, 1);
+            }
+        }
     }
 
     #[inline]
@@ -213,6 +231,7 @@ impl Udp {
 
     /// Has the packet at this place in the queue, if there is one, leave with a flipped bit.
     pub(super) fn damage(&mut self, place: usize, damage: Damage) {
+        self.has_damaged = true;
         if let Some(queued) = self.queue.get_mut(place) {
             queued.damage = Some(damage);
         }
@@ -224,15 +243,7 @@ impl Udp {
     }
 
     pub(super) fn handle_readable(&mut self, number: u32) {
-        // News of a private socket is news of our own send, which has usually been received.
-        if self.unreceived > 0
-            || self
-                .endpoints
-                .get(&number)
-                .is_some_and(|endpoint| endpoint.is_public)
-        {
-            self.expect(number, 2);
-        }
+        self.expect(number, 2);
     }
 
     fn expect(&mut self, number: u32, receives: usize) {
@@ -400,11 +411,14 @@ impl Udp {
             return true;
         };
         let sender = received.from.ip();
+        // Between private sockets only a fault can change a bit.
+        let is_intact = !endpoint.is_public && !self.has_damaged;
         let src = match self.ours.get(&received.from) {
             Some(gid) => {
                 self.unreceived = self
                     .unreceived
                     .saturating_sub(received.bytes.len() + OVERHEAD);
+                self.looks = 0;
                 *gid
             }
             None if endpoint.is_public
@@ -432,7 +446,11 @@ impl Udp {
             let datagram = received
                 .bytes
                 .split_to(received.segment.max(1).min(received.bytes.len()));
-            let checked = icrc::verify(&envelope, &datagram);
+            let checked = if is_intact {
+                Ok(0)
+            } else {
+                icrc::verify(&envelope, &datagram)
+            };
             envelope.ip_id = checked.unwrap_or(envelope.ip_id).wrapping_add(1);
             self.arrivals.push_back(Arrival {
                 route,

@@ -254,7 +254,7 @@ impl Fabric {
             .spaces
             .into_iter()
             .for_each(|space| self.memory.release(space));
-        self.link.prune_groups(&mut *self.backend, &self.devices);
+        self.link.prune_groups(&self.devices);
         destroyed.drain
     }
 

@@ -129,6 +129,7 @@ impl Fabric {
         if self.link.expects_arrivals() {
             self.wait(Some(Duration::ZERO))?;
         }
+        self.link.look_for_late();
         let mut worked = self.link.exchange(&mut *self.backend, &mut self.devices)?;
         worked |= self.serve_faults();
         for device in &mut self.devices {

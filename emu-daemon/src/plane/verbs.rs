@@ -227,7 +227,7 @@ impl Fabric {
             Verb::AttachMcast { qp, gid, lid } => ok(device.attach_mcast(owner, qp, gid, lid)?),
             Verb::DetachMcast { qp, gid, lid } => {
                 device.detach_mcast(owner, qp, gid, lid)?;
-                self.link.prune_groups(&mut *self.backend, &self.devices);
+                self.link.prune_groups(&self.devices);
                 ok(())
             }
             Verb::Destroy { kind, handle } => {

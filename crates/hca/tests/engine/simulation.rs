@@ -69,9 +69,9 @@ impl Model {
     }
 
     fn assert_holds(&mut self, node: &mut Node, sges: &[Sge], what: &str) {
-        for Sge { addr, length, .. } in sges {
+        for &Sge { addr, length, .. } in sges {
             assert!(
-                node.memory.at(*addr, *length).unwrap() == self.at(*addr, *length),
+                node.memory.at(addr, length).unwrap() == self.at(addr, length),
                 "{what}: wrong bytes at {addr:#x}"
             );
         }
