@@ -139,18 +139,7 @@ impl Verb {
             Self::QueryQp { .. } => "ibv_query_qp",
             Self::AttachMcast { .. } => "ibv_attach_mcast",
             Self::DetachMcast { .. } => "ibv_detach_mcast",
-            Self::Destroy { kind, .. } => match kind {
-                ObjectKind::Pd => "ibv_dealloc_pd",
-                ObjectKind::Mr => "ibv_dereg_mr",
-                ObjectKind::Mw => "ibv_dealloc_mw",
-                ObjectKind::Dm => "ibv_free_dm",
-                ObjectKind::Ah => "ibv_destroy_ah",
-                ObjectKind::Channel => "ibv_destroy_comp_channel",
-                ObjectKind::Cq => "ibv_destroy_cq",
-                ObjectKind::Srq => "ibv_destroy_srq",
-                ObjectKind::Qp => "ibv_destroy_qp",
-                ObjectKind::Xrcd => "ibv_close_xrcd",
-            },
+            Self::Destroy { kind, .. } => kind.destructor(),
             _ => return None,
         })
     }

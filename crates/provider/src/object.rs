@@ -84,18 +84,7 @@ impl Object {
 
     /// The C function that destroys this kind of object.
     pub fn destructor(&self) -> &'static str {
-        match self.kind {
-            ObjectKind::Pd => "ibv_dealloc_pd",
-            ObjectKind::Mr => "ibv_dereg_mr",
-            ObjectKind::Mw => "ibv_dealloc_mw",
-            ObjectKind::Dm => "ibv_free_dm",
-            ObjectKind::Ah => "ibv_destroy_ah",
-            ObjectKind::Channel => "ibv_destroy_comp_channel",
-            ObjectKind::Cq => "ibv_destroy_cq",
-            ObjectKind::Srq => "ibv_destroy_srq",
-            ObjectKind::Qp => "ibv_destroy_qp",
-            ObjectKind::Xrcd => "ibv_close_xrcd",
-        }
+        self.kind.destructor()
     }
 }
 

@@ -226,3 +226,21 @@ verbs_enum! {
         Xrcd = 9, "xrcd";
     }
 }
+
+impl ObjectKind {
+    /// The C function that destroys this kind of object.
+    pub const fn destructor(self) -> &'static str {
+        match self {
+            Self::Pd => "ibv_dealloc_pd",
+            Self::Mr => "ibv_dereg_mr",
+            Self::Mw => "ibv_dealloc_mw",
+            Self::Dm => "ibv_free_dm",
+            Self::Ah => "ibv_destroy_ah",
+            Self::Channel => "ibv_destroy_comp_channel",
+            Self::Cq => "ibv_destroy_cq",
+            Self::Srq => "ibv_destroy_srq",
+            Self::Qp => "ibv_destroy_qp",
+            Self::Xrcd => "ibv_close_xrcd",
+        }
+    }
+}
