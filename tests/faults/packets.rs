@@ -256,3 +256,27 @@ fn memory_is_right_after_write_read_and_atomics_on_a_bad_link() {
         );
     }
 }
+
+#[test]
+fn the_last_ack_is_lost_by_aim_and_not_by_chance() {
+    on_two_nodes("--seed 1 --timer-scale 0.01", |fabric| {
+        for (rule, status) in [
+            ("drop,op=ack,p=0.999999", WcStatus::Success),
+            ("corrupt,op=ack,p=0.999999", WcStatus::Success),
+            ("drop,op=ack,psn=0", WcStatus::RetryExcErr),
+        ] {
+            let [alice, bob] = pair_with(fabric, QpType::Rc, |path| {
+                // The sender must still be waiting when the receiver leaves.
+                if status == WcStatus::Success {
+                    never_time_out(path);
+                }
+            });
+            let _fault = fabric.fault(rule);
+            bob.expect(1);
+            alice.send(0, 8);
+            bob.succeeds();
+            bob.qp.destroy().unwrap();
+            assert_eq!(alice.next().status, status, "{rule}");
+        }
+    });
+}

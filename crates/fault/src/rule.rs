@@ -36,7 +36,12 @@ impl Rule {
 
     /// Whether the seed matters to it.
     pub fn is_random(&self) -> bool {
-        self.trigger.p.is_some_and(|p| 0.0 < p && p < 1.0) || self.action.is_random()
+        self.is_by_chance() || self.action.is_random()
+    }
+
+    /// Whether chance decides if it fires.
+    pub fn is_by_chance(&self) -> bool {
+        self.trigger.p.is_some_and(|p| 0.0 < p && p < 1.0)
     }
 
     /// Whether this strikes a device by the clock, rather than on meeting a certain packet.

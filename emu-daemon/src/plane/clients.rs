@@ -246,6 +246,7 @@ impl Fabric {
         for (kind, handle) in destroyed.objects {
             match kind {
                 ObjectKind::Channel => drop(self.pipes.remove(&PipeId::Channel(device, handle))),
+                ObjectKind::Qp => self.send_last_acks(),
                 ObjectKind::Mr => self.checker.remaps.forget(device, handle),
                 _ => {}
             }

@@ -203,7 +203,8 @@ impl Action {
         }
     }
 
-    pub(crate) fn loses_packets(&self) -> bool {
+    /// Whether a packet that it hits is gone.
+    pub fn loses_packets(&self) -> bool {
         matches!(self, Self::Drop(_) | Self::Partition(_))
     }
 

@@ -7,8 +7,9 @@
 mod command;
 mod response;
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::{fs, slice};
 
 use softhca_control::{CallError, Request, cm_call, is_cm_channel};
@@ -107,21 +108,54 @@ enum Outcome {
     Failed,
 }
 
+thread_local! {
+    /// The channel of this thread's command. Like the kernel, it keeps the file open meanwhile,
+    /// since programs close a channel that another thread waits on. It is not on the stack because
+    /// a cancelled thread leaves that without destructors.
+    static HELD: Cell<Option<OwnedFd>> = const { Cell::new(None) };
+}
+
 unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
     // SAFETY: these are librdmacm's arguments for `write`, and this frame owns nothing.
     unsafe {
         let Some(channel) = channel(fd) else {
             return cancellable_write(fd, buffer, len);
         };
-        let bytes = slice::from_raw_parts(buffer.cast(), len);
+        let held = hold(channel).unwrap_or(fd);
+        let done = carry_out(held, slice::from_raw_parts(buffer.cast(), len));
+        let _ = HELD.try_with(|held| without_cancellation(|| held.set(None)));
+        if done { len.cast_signed() } else { -1 }
+    }
+}
+
+/// A descriptor for the same channel that lasts until [`HELD`] is emptied.
+fn hold(channel: BorrowedFd<'_>) -> Option<c_int> {
+    let copy = |held: &Cell<Option<OwnedFd>>| {
+        let copy = channel.try_clone_to_owned().ok()?;
+        let fd = copy.as_raw_fd();
+        held.set(Some(copy));
+        Some(fd)
+    };
+    HELD.try_with(copy).ok()?
+}
+
+/// Returns whether the command succeeded, and otherwise sets `errno`.
+///
+/// # Safety
+///
+/// `fd` is an open channel, and the pointers and descriptors in the command are valid.
+unsafe fn carry_out(fd: c_int, command: &[u8]) -> bool {
+    // SAFETY: as the caller promises. This frame owns nothing either.
+    unsafe {
+        let channel = BorrowedFd::borrow_raw(fd);
         loop {
-            match guard(|_| Outcome::Failed, || execute(channel, bytes)) {
-                Outcome::Done => return len.cast_signed(),
-                Outcome::Failed => return -1,
+            match guard(|_| Outcome::Failed, || execute(channel, command)) {
+                Outcome::Done => return true,
+                Outcome::Failed => return false,
                 // This waits as the kernel's device does: it heeds O_NONBLOCK and SA_RESTART.
                 Outcome::NoEventYet => {
                     if cancellable_recv(fd, [0u8].as_mut_ptr().cast(), 1, libc::MSG_PEEK) < 0 {
-                        return -1;
+                        return false;
                     }
                 }
             }

@@ -8,6 +8,7 @@ mod capture;
 mod connections;
 mod control;
 mod hook;
+mod last_ack;
 mod rules;
 mod strikes;
 mod tap;
@@ -23,6 +24,7 @@ pub(crate) use self::capture::CaptureId;
 use self::capture::Captures;
 use self::control::Waiter;
 use self::hook::Hook;
+use self::last_ack::LostAcks;
 use self::rules::Rules;
 use self::strikes::Outage;
 use self::tap::{Crossing, Path, Repeats};
@@ -38,6 +40,7 @@ pub(super) struct Injector {
     /// The ends of the last packet. Packets come in runs.
     recent: Option<Path>,
     repeats: Repeats,
+    lost_acks: LostAcks,
     captures: Captures,
     waiters: Vec<Waiter>,
     outages: Vec<Outage>,
@@ -55,6 +58,7 @@ impl Injector {
             has_overflowed: false,
             recent: None,
             repeats: Repeats::default(),
+            lost_acks: LostAcks::default(),
             captures: Captures::default(),
             waiters: Vec::new(),
             outages: Vec::new(),

@@ -254,6 +254,11 @@ impl Fabric {
             .captures
             .record(&path, &transmit, &verdict, &self.faults.rules.borrow().book);
 
+        if let Some(from) = from {
+            let book = &self.faults.rules.borrow().book;
+            self.faults.lost_acks.note(from, &transmit, &verdict, book);
+        }
+
         let is_kept = verdict.held_by.is_some() || verdict.not_before > now + LONG_DELAY;
         if let Some(rule) = verdict.hits.last()
             && (verdict.dropped || verdict.damage.is_some() || is_kept)
