@@ -102,7 +102,8 @@ pub struct Welcome {
 /// The answer to [`Request::Open`](crate::Request::Open).
 ///
 /// It carries the memory of the [`ContextPage`](softhca_queue::ContextPage), the eventfd that wakes
-/// the daemon, and the read end of the async event pipe. A duplicate of that end is the `cmd_fd`.
+/// the daemon, the read end of the async event pipe, and the memory of the
+/// [`Seats`](softhca_queue::Seats). A duplicate of the pipe's end is the `cmd_fd`.
 ///
 /// When a connection closes, the QPs, regions and windows that it created are destroyed. The
 /// rest of the context lasts until every process has closed the pipe too.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use softhca_control::{DeviceInfo, Verb};
-use softhca_queue::{ContextPage, Doorbell};
+use softhca_queue::{ContextPage, Doorbell, Seats};
 use softhca_types::{DEFAULT_PKEY, Feature, Gid, PORT, PortAttr, Profile, require};
 
 use crate::events::Events;
@@ -27,6 +27,7 @@ pub struct Context(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) link: Link,
     pub(crate) page: ContextPage,
+    pub(crate) seats: Seats,
     pub(crate) tools: Tools,
     pub(crate) events: Events,
     pub(crate) regions: Regions,
@@ -38,12 +39,12 @@ pub(crate) struct Shared {
 
 impl Context {
     pub(crate) fn open(device: &Device) -> Result<Self> {
-        let (link, opened, page) = Link::open(device)?;
-        let page = ContextPage::new(page);
+        let (link, opened, page, seats) = Link::open(device)?;
         let context = Self(Arc::new(Shared {
             link,
             strict: page.is_strict().then(Box::default),
             page,
+            seats,
             tools: Tools::detect(),
             events: Events::default(),
             regions: Regions::default(),
@@ -157,7 +158,7 @@ impl Context {
 
     #[inline]
     pub(crate) fn ring(&self, doorbell: Doorbell) {
-        crate::idle::made_progress();
+        crate::idle::posted();
         self.0
             .page
             .presence()

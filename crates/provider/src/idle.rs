@@ -13,6 +13,7 @@ use rustix::thread::{sched_getaffinity, sched_getcpu};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::context::Shared;
+use crate::turns::Turns;
 
 /// The longest nap for a busy daemon, which ends it much sooner unless it is stopped. A timer that
 /// is due before the next tick would have to be programmed, which is slow in a virtual machine.
@@ -33,12 +34,20 @@ const PROBE_MILLIS: u64 = 128;
 thread_local! {
     /// Empty polls since this thread last got somewhere, on any CQ.
     static POLLS: Cell<u32> = const { Cell::new(0) };
+    static TURNS: Turns = const { Turns::new() };
 }
 
-/// A poll has found something, or work has been posted.
+/// A poll has found something.
 #[inline]
 pub(crate) fn made_progress() {
     POLLS.set(0);
+}
+
+/// A doorbell has been rung.
+#[inline]
+pub(crate) fn posted() {
+    made_progress();
+    TURNS.with(Turns::end_turn);
 }
 
 fn spins() -> u32 {
@@ -54,22 +63,28 @@ fn spins() -> u32 {
 pub(crate) fn found_nothing(context: &Shared, is_empty: impl FnOnce() -> bool) {
     let polls = POLLS.get().wrapping_add(1);
     POLLS.set(polls);
-    let (presence, cpu) = (context.page.presence(), sched_getcpu());
-    presence.announce_client(cpu);
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    let now = (now.tv_sec * 1000 + now.tv_nsec / 1_000_000).cast_unsigned();
+    let (presence, mut cpu) = (context.page.presence(), sched_getcpu());
     let daemon = presence.daemon_cpu();
+    if daemon == Some(cpu) && TURNS.with(|turns| turns.step_aside(cpu, now)) {
+        cpu = sched_getcpu();
+    }
+    presence.announce_client(cpu);
+
+    let is_unchanged = || presence.daemon_cpu() == daemon;
     let has_spun =
         || polls.is_multiple_of(MOST_SPINS) || polls.is_power_of_two() && polls >= spins();
+    let has_passed = || {
+        let pass = |seat| TURNS.with(|turns| turns.pass(cpu, &seat, NAP_FOR_DAEMON, is_unchanged));
+        daemon.and(context.seats.of(cpu)).is_some_and(pass)
+    };
     if daemon.map_or_else(has_spun, |daemon| daemon == cpu) {
         let limit = daemon.map_or(NAP_FOR_PEER, |_| NAP_FOR_DAEMON);
-        presence.nap(cpu, limit, || presence.daemon_cpu() == daemon && is_empty());
-    } else {
+        presence.nap(cpu, limit, || is_unchanged() && is_empty());
+    } else if !has_passed() {
         // The daemon may be on this core's other hardware thread.
         (0..if polls < 16 { 1 } else { 8 }).for_each(|_| std::hint::spin_loop());
     }
-
-    let now = clock_gettime(ClockId::MonotonicCoarse);
-    context.link.probe_every(
-        PROBE_MILLIS,
-        (now.tv_sec * 1000 + now.tv_nsec / 1_000_000).cast_unsigned(),
-    );
+    context.link.probe_every(PROBE_MILLIS, now);
 }

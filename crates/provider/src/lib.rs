@@ -44,6 +44,7 @@ mod region;
 mod srq;
 mod strict;
 mod sys;
+mod turns;
 mod verb;
 mod window;
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use softhca_control::{CallError, Connection, Hello, Opened, Request, RingPlace, Verb};
-use softhca_queue::SharedMemory;
+use softhca_queue::{ContextPage, Seats, SharedMemory};
 use softhca_types::{Cause, Refusal, refusal};
 
 use crate::sync::Mutex;
@@ -49,8 +49,7 @@ pub(crate) fn map(fds: Vec<OwnedFd>) -> Result<SharedMemory> {
 }
 
 impl Link {
-    /// Also returns the memory of the context page.
-    pub(crate) fn open(device: &Device) -> Result<(Self, Opened, SharedMemory)> {
+    pub(crate) fn open(device: &Device) -> Result<(Self, Opened, ContextPage, Seats)> {
         let link = Self {
             endpoint: device.endpoint.clone(),
             connection: ConnectionSlot::new(),
@@ -62,11 +61,12 @@ impl Link {
         let device = device.name().to_owned();
         let open = |hello| Request::Open { hello, device };
         let (opened, fds) = link.introduce(&mut link.connection.lock(), open, None)?;
-        let [page, wake, events] = exactly(fds)?;
+        let [page, wake, events, seats] = exactly(fds)?;
         let cmd = events.try_clone();
         let cmd = cmd.map_err(|error| Refusal::io("make the command descriptor", error))?;
         *link.descriptors.lock() = Some(Arc::new(Descriptors { wake, events, cmd }));
-        Ok((link, opened, map(vec![page])?))
+        let (page, seats) = (map(vec![page])?, map(vec![seats])?);
+        Ok((link, opened, ContextPage::new(page), Seats::new(seats)))
     }
 
     fn introduce<T: DeserializeOwned>(

@@ -21,6 +21,7 @@ mod page;
 mod presence;
 mod qp;
 mod ring;
+mod seat;
 mod wake;
 mod work_queue;
 mod wqe;
@@ -34,6 +35,7 @@ pub use page::ContextPage;
 pub use presence::Presence;
 pub use qp::QpMemory;
 pub use ring::RingLayout;
+pub use seat::{Seat, Seats};
 pub use wake::Doorbell;
 pub use work_queue::WorkQueue;
 pub use wqe::{

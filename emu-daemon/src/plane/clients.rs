@@ -96,7 +96,8 @@ impl Fabric {
         let (memory, page_fd) = SharedMemory::create(ContextPage::BYTES).map_err(failed)?;
         let (events, events_fd) = EventPipe::new().map_err(failed)?;
         let bell = super::new_bell().map_err(failed)?;
-        let fds = vec![page_fd, bell.try_clone().map_err(failed)?, events_fd];
+        let seats = self.idle.share_seats().map_err(failed)?;
+        let fds = vec![page_fd, bell.try_clone().map_err(failed)?, events_fd, seats];
 
         self.backend
             .watch(Arc::new(bell), Token::Bell(id.0))

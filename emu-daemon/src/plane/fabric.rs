@@ -104,7 +104,7 @@ impl Fabric {
             checker: Checker::default(),
             draining: Vec::new(),
             now: clock::now(),
-            idle: Idle::new(),
+            idle: Idle::new()?,
             transmits: Vec::new(),
             ready: Vec::new(),
         })
@@ -232,9 +232,7 @@ impl Fabric {
                 .all(|context| context.page.announce_sleep());
         if is_idle {
             let presences = self.contexts.iter().map(|context| context.page.presence());
-            presences
-                .filter(|presence| presence.napper_cpu().is_some())
-                .for_each(|presence| presence.end_nap());
+            self.idle.wake_all(presences);
             let deadline = self
                 .devices
                 .iter_mut()

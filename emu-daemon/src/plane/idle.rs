@@ -3,11 +3,13 @@
 //! With a core of its own it polls for a while, which spares the next doorbell a wake-up. With a
 //! client on the same core it moves to a free one, or else goes to sleep and ends that client's nap.
 
+use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use softhca_hca::Instant;
-use softhca_queue::Presence;
+use softhca_queue::{Presence, Seats, SharedMemory};
 
 use super::clock;
 
@@ -33,6 +35,7 @@ pub(super) struct Idle {
     pub(super) cpu: usize,
     /// Whether the last doorbell came from there.
     pub(super) rung_here: bool,
+    seats: (Seats, OwnedFd),
     has_one_core: bool,
     is_busy: bool,
     /// Since when there has been no work, or since when a client on this core has had no turn.
@@ -42,18 +45,34 @@ pub(super) struct Idle {
 
 impl Idle {
     /// Must be called on the data plane's thread.
-    pub(super) fn new() -> Self {
+    pub(super) fn new() -> io::Result<Self> {
         // Both are only tuning, and may be refused.
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1000));
         let _ = request_slice(SLICE);
-        Self {
+        let allowed = sched_getaffinity(None).unwrap_or_default();
+        let last = (0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu));
+        let (memory, fd) = SharedMemory::create(Seats::bytes(last.unwrap_or(0) + 1))?;
+        Ok(Self {
+            seats: (Seats::new(memory), fd),
             cpu: sched_getcpu(),
             rung_here: false,
-            has_one_core: sched_getaffinity(None).is_ok_and(|allowed| allowed.count() == 1),
+            has_one_core: allowed.count() == 1,
             is_busy: false,
             since: Instant::default(),
             next_move: Instant::default(),
-        }
+        })
+    }
+
+    pub(super) fn share_seats(&self) -> io::Result<OwnedFd> {
+        self.seats.1.try_clone()
+    }
+
+    /// Wakes the clients that count on the daemon being awake. It has announced its sleep.
+    pub(super) fn wake_all<'a>(&self, clients: impl Iterator<Item = Presence<'a>>) {
+        clients
+            .filter(|client| client.napper_cpu().is_some())
+            .for_each(|client| client.end_nap());
+        self.seats.0.clear();
     }
 
     /// Called after each turn that began at `now`. It ends the naps that should end.
@@ -117,7 +136,7 @@ impl Idle {
 }
 
 #[expect(unsafe_code, reason = "no crate has sched_setattr")]
-fn request_slice(slice: Duration) -> std::io::Result<()> {
+fn request_slice(slice: Duration) -> io::Result<()> {
     let attr = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
         sched_policy: libc::SCHED_OTHER.cast_unsigned(),
@@ -131,6 +150,6 @@ fn request_slice(slice: Duration) -> std::io::Result<()> {
     // SAFETY: the kernel only reads the structure, whose size it is told.
     match unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) } {
         0 => Ok(()),
-        _ => Err(std::io::Error::last_os_error()),
+        _ => Err(io::Error::last_os_error()),
     }
 }

@@ -1,0 +1,116 @@
+//! Leaving the daemon a core of its own.
+//!
+//! When two programs and the daemon have two cores, it is quickest for the programs to share one.
+//! Each has nothing to do while its message is under way, so the switch to the other overlaps with
+//! the daemon's work, and nobody has to wake the daemon. The scheduler never arrives there by
+//! itself, so a thread that is often in the daemon's way moves, and then takes turns.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+use softhca_queue::Seat;
+
+/// How often a thread gives way to the daemon before it moves.
+const NAPS_BEFORE_MOVING: u32 = 8;
+
+/// A move that brings fewer turns than this doubles the time until the next, up to the most.
+const WORTHWHILE: u32 = 64;
+const MOST_PAUSE_MILLIS: u64 = 1024;
+
+/// The empty polls that make a turn, unless the thread has sent something.
+const TURN: u32 = 64;
+
+/// How many waits in a row nobody need answer before the thread takes itself to be alone.
+const TRUST: u8 = 2;
+
+/// One thread's part in this.
+pub(crate) struct Turns {
+    naps: Cell<u32>,
+    moved_at: Cell<u64>,
+    pause: Cell<u64>,
+    /// Since the last move.
+    turns: Cell<u32>,
+    /// The empty polls of this turn.
+    polls: Cell<u32>,
+    /// Where it has a partner, and how much of [`TRUST`] is left.
+    partner: Cell<(usize, u8)>,
+}
+
+impl Turns {
+    pub(crate) const fn new() -> Self {
+        Self {
+            naps: Cell::new(0),
+            moved_at: Cell::new(0),
+            pause: Cell::new(0),
+            turns: Cell::new(0),
+            polls: Cell::new(0),
+            partner: Cell::new((0, 0)),
+        }
+    }
+
+    /// The thread has sent something, so the next to have work is probably its peer.
+    #[inline]
+    pub(crate) fn end_turn(&self) {
+        self.polls.set(TURN);
+    }
+
+    /// The daemon wants this CPU. Returns whether the thread has moved to another.
+    pub(crate) fn step_aside(&self, cpu: usize, now_millis: u64) -> bool {
+        self.naps.update(|naps| naps.saturating_add(1));
+        let pause = match self.turns.get() {
+            WORTHWHILE.. => 0,
+            _ => (2 * self.pause.get()).clamp(4, MOST_PAUSE_MILLIS),
+        };
+        if self.naps.get() < NAPS_BEFORE_MOVING || now_millis < self.moved_at.get() + pause {
+            return false;
+        }
+        self.naps.set(0);
+        self.turns.set(0);
+        self.pause.set(pause);
+        self.moved_at.set(now_millis);
+        let moved = leave(cpu);
+        if moved {
+            self.partner.set((sched_getcpu(), TRUST));
+            self.end_turn();
+        }
+        moved
+    }
+
+    /// After an empty poll, hands the CPU over if that is due. Returns whether it was.
+    #[inline]
+    pub(crate) fn pass(
+        &self,
+        cpu: usize,
+        seat: &Seat<'_>,
+        limit: Duration,
+        may_wait: impl FnOnce() -> bool,
+    ) -> bool {
+        self.polls.update(|polls| polls.saturating_add(1));
+        let trust = match self.partner.get() {
+            (shared, trust) if shared == cpu => trust,
+            _ => 0,
+        };
+        if self.polls.get() < TURN || trust == 0 && !seat.is_taken() {
+            return false;
+        }
+        let answered = seat.swap(limit, may_wait);
+        let trust = if answered { TRUST } else { trust.saturating_sub(1) };
+        self.partner.set((cpu, trust));
+        self.turns.update(|turns| turns.saturating_add(answered.into()));
+        self.polls.set(0);
+        true
+    }
+}
+
+/// Moves this thread to another of its CPUs. It may run on all of them again afterwards.
+fn leave(cpu: usize) -> bool {
+    let Ok(allowed) = sched_getaffinity(None) else {
+        return false;
+    };
+    let mut others = allowed;
+    others.unset(cpu);
+    others.count() > 0
+        && sched_setaffinity(None, &others).is_ok()
+        && sched_setaffinity(None, &allowed).is_ok()
+}
