@@ -109,6 +109,26 @@ fn a_client_that_stops_reading_stalls_only_itself() {
     bystander.assert_unharmed();
 }
 
+#[test]
+fn a_client_that_does_not_read_its_verbs_answers_loses_the_device() {
+    let fabric = Fabric::with_daemon(Sandbox::new(), "sh -c 'exec softhca daemon 2>&1'");
+    let bystander = Bystander::on(&fabric);
+    let mut socket = connect(&fabric);
+    let memory = File::open("/proc/self/mem").unwrap();
+    let open = json!({"request": "open", "hello": {"abi": ABI}, "device": "softhca0"});
+    let mut connection = softhca_control::Connection::from(socket.try_clone().unwrap());
+    connection
+        .call_with::<Value>(&open, &[memory.as_fd()])
+        .unwrap();
+    socket.write_all(b"{}\n").unwrap();
+    assert!(refusal(&socket).contains("not understood"));
+
+    let query = softhca_control::encode(&softhca_control::Verb::QueryPort { port: 1 }).unwrap();
+    while socket.write_all(&query).is_ok() {}
+    fabric.daemon.wait_for("it does not read its answers");
+    bystander.assert_unharmed();
+}
+
 fn counters(fabric: &Fabric) -> Counters {
     fabric
         .connect()

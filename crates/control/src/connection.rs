@@ -12,7 +12,7 @@ use rustix::net::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use softhca_types::{Errno, Refusal};
+use softhca_types::{Errno, Refusal, refusal};
 
 /// The longest request line that the daemon reads.
 pub const MAX_REQUEST: usize = 64 * 1024;
@@ -116,6 +116,34 @@ impl LineReader {
                 ..Line::default()
             },
         ))
+    }
+
+    /// The next request that has been received whole, or why it is refused. After a refusal with
+    /// `EMSGSIZE` the connection must be closed.
+    pub fn next_request<T: DeserializeOwned>(
+        &mut self,
+    ) -> Option<Result<(T, Vec<OwnedFd>), Refusal>> {
+        let Some(line) = self.next_line_with_text() else {
+            return (self.partial.text.len() > MAX_REQUEST).then(|| {
+                Err(refusal!(
+                    EMSGSIZE,
+                    "a request may have {MAX_REQUEST} bytes at most"
+                ))
+            });
+        };
+        Some(match serde_json::from_slice(&line.text) {
+            _ if line.fds_lost => Err(refusal!(
+                EMFILE,
+                "the request carries more than {MAX_DESCRIPTORS} descriptors, or the daemon has none left; raise ulimit -Hn"
+            )),
+            Ok(request) => Ok((request, line.fds)),
+            Err(error) => Err(refusal!(EINVAL, "the request is not understood: {error}")),
+        })
+    }
+
+    fn next_line_with_text(&mut self) -> Option<Line> {
+        std::iter::from_fn(|| self.next_line())
+            .find(|line| line.fds_lost || !line.text.trim_ascii().is_empty())
     }
 
     /// How many bytes of an unfinished line wait.

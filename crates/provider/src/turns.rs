@@ -95,9 +95,14 @@ impl Turns {
             return false;
         }
         let answered = seat.swap(limit, may_wait);
-        let trust = if answered { TRUST } else { trust.saturating_sub(1) };
+        let trust = if answered {
+            TRUST
+        } else {
+            trust.saturating_sub(1)
+        };
         self.partner.set((cpu, trust));
-        self.turns.update(|turns| turns.saturating_add(answered.into()));
+        self.turns
+            .update(|turns| turns.saturating_add(answered.into()));
         self.polls.set(0);
         true
     }

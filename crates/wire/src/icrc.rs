@@ -24,12 +24,24 @@ static HASHER: LazyLock<Hasher> = LazyLock::new(Hasher::new);
 
 /// The ICRC of `body`: a packet from its BTH to its pad. It travels low byte first.
 pub fn compute(envelope: &Envelope, body: &[u8]) -> u32 {
-    // Short packets are hashed in one piece, and long ones reach the vector code at once.
+    compute_in_parts(envelope, body, &[], &[])
+}
+
+/// Like [`compute`], for a body that goes on in `payload` and `pad`.
+#[inline]
+pub(crate) fn compute_in_parts(
+    envelope: &Envelope,
+    start: &[u8],
+    payload: &[u8],
+    pad: &[u8],
+) -> u32 {
+    // Short packets are hashed in one piece.
     let mut head = [0xff; 128];
     const _: () = assert!(LRH_LEN + IPV6_LEN + UDP_LEN + BTH_LEN <= 128);
     let bth = LRH_LEN + envelope.wire_len();
-    envelope.put(body.len() + ICRC_LEN, &mut head[LRH_LEN..bth]);
-    let (near, far) = body.split_at(body.len().min(head.len() - bth));
+    let length = start.len() + payload.len() + pad.len() + ICRC_LEN;
+    envelope.put(length, &mut head[LRH_LEN..bth]);
+    let (near, far) = start.split_at(start.len().min(head.len() - bth));
     head[bth..][..near.len()].copy_from_slice(near);
 
     let ip = &mut head[LRH_LEN..];
@@ -45,7 +57,11 @@ pub fn compute(envelope: &Envelope, body: &[u8]) -> u32 {
 
     let mut hasher = HASHER.clone();
     hasher.update(&head[..bth + near.len()]);
-    hasher.update(far);
+    for part in [far, payload, pad] {
+        if !part.is_empty() {
+            hasher.update(part);
+        }
+    }
     hasher.finalize()
 }
 

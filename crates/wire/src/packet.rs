@@ -54,4 +54,17 @@ impl Packet {
         let icrc = icrc::compute(envelope, &out[start..]);
         out.extend_from_slice(&icrc.to_le_bytes());
     }
+
+    /// Like [`Self::emit`], but leaves the payload out. Returns where in `out` it belongs.
+    #[inline]
+    pub fn emit_around(&self, envelope: &Envelope, out: &mut Vec<u8>) -> usize {
+        let start = out.len();
+        let pad = &[0; 3][..self.payload.len().wrapping_neg() % 4];
+        self.headers.emit(pad.len(), out);
+        let place = out.len();
+        let icrc = icrc::compute_in_parts(envelope, &out[start..], &self.payload, pad);
+        out.extend_from_slice(pad);
+        out.extend_from_slice(&icrc.to_le_bytes());
+        place
+    }
 }

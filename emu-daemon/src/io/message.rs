@@ -25,13 +25,12 @@ struct Control([[u64; 3]; 3]);
 /// What the kernel is pointed to besides the bytes.
 struct Parts {
     header: msghdr,
-    vector: iovec,
     control: Control,
 }
 
 impl Parts {
     fn new() -> Self {
-        // SAFETY: all three are C structures for which zero is a valid value.
+        // SAFETY: both are C structures for which zero is a valid value.
         unsafe { mem::zeroed() }
     }
 
@@ -39,17 +38,61 @@ impl Parts {
         &mut self,
         name: *mut libc::c_void,
         name_len: libc::socklen_t,
-        bytes: *mut u8,
-        len: usize,
+        vectors: &mut [iovec],
     ) {
-        self.vector = iovec {
-            iov_base: bytes.cast(),
-            iov_len: len,
-        };
         (self.header.msg_name, self.header.msg_namelen) = (name, name_len);
-        (self.header.msg_iov, self.header.msg_iovlen) = (&raw mut self.vector, 1);
+        (self.header.msg_iov, self.header.msg_iovlen) = (vectors.as_mut_ptr(), vectors.len());
         self.header.msg_control = (&raw mut self.control).cast();
         self.header.msg_controllen = size_of::<Control>();
+    }
+}
+
+fn vector(bytes: &[u8]) -> iovec {
+    iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    }
+}
+
+/// The bytes of one send. Long payloads stay where they are, and the kernel gathers them.
+#[derive(Default)]
+pub(crate) struct Gather {
+    /// All but those payloads.
+    pub(crate) bytes: Vec<u8>,
+    /// Each with its place in `bytes`.
+    inserts: Vec<(usize, Bytes)>,
+    inserted: usize,
+    vectors: Vec<iovec>,
+}
+
+impl Gather {
+    /// `place` is not before that of an earlier insert.
+    #[inline]
+    pub(crate) fn insert(&mut self, place: usize, payload: Bytes) {
+        self.inserted += payload.len();
+        self.inserts.push((place, payload));
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len() + self.inserted
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.bytes.clear();
+        self.inserts.clear();
+        self.inserted = 0;
+    }
+
+    fn vectors(&mut self) -> &mut [iovec] {
+        self.vectors.clear();
+        let mut start = 0;
+        for (place, payload) in &self.inserts {
+            let before = &self.bytes[std::mem::replace(&mut start, *place)..*place];
+            self.vectors.extend([vector(before), vector(payload)]);
+        }
+        self.vectors.push(vector(&self.bytes[start..]));
+        &mut self.vectors
     }
 }
 
@@ -57,8 +100,8 @@ impl Parts {
 pub(crate) struct Outgoing {
     pub(crate) socket: Arc<OwnedFd>,
     pub(crate) to: SockAddr,
-    pub(crate) bytes: Vec<u8>,
-    /// The kernel cuts `bytes` into datagrams of this length.
+    pub(crate) content: Gather,
+    /// The kernel cuts the content into datagrams of this length.
     pub(crate) segment: usize,
     pub(crate) traffic_class: u8,
     /// 0 leaves it to the system.
@@ -68,17 +111,17 @@ pub(crate) struct Outgoing {
 }
 
 impl Outgoing {
-    /// `bytes` is an empty buffer to fill.
+    /// `content` is empty, and is given for its room.
     pub(crate) fn new(
         socket: Arc<OwnedFd>,
         to: SocketAddr,
-        bytes: Vec<u8>,
+        content: Gather,
         segment: usize,
     ) -> Self {
         Self {
             socket,
             to: to.into(),
-            bytes,
+            content,
             segment,
             traffic_class: 0,
             hop_limit: 0,
@@ -97,7 +140,7 @@ impl Outgoing {
             true => (libc::IPPROTO_IP, libc::IP_TOS, libc::IP_TTL),
             false => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT),
         };
-        let segment = if self.bytes.len() > self.segment {
+        let segment = if self.content.len() > self.segment {
             self.segment as u16
         } else {
             0
@@ -115,8 +158,7 @@ impl Outgoing {
         parts.point_to(
             self.to.as_ptr().cast_mut().cast(),
             self.to.len(),
-            self.bytes.as_mut_ptr(),
-            self.bytes.len(),
+            self.content.vectors(),
         );
         let given = options
             .into_iter()
@@ -152,6 +194,7 @@ pub(crate) struct Incoming {
     /// The caller keeps it open during the exchange.
     pub(crate) fd: RawFd,
     buffer: BytesMut,
+    room: [iovec; 1],
     from: SockAddrStorage,
     parts: Parts,
 }
@@ -161,6 +204,7 @@ impl Incoming {
         Self {
             fd: -1,
             buffer: BytesMut::new(),
+            room: [vector(&[])],
             from: SockAddrStorage::zeroed(),
             parts: Parts::new(),
         }
@@ -170,13 +214,13 @@ impl Incoming {
     pub(super) fn header(&mut self) -> *mut msghdr {
         self.buffer.clear();
         self.buffer.reserve(MAX_DATAGRAM);
-        let (name_len, room) = (self.from.size_of(), self.buffer.spare_capacity_mut());
-        self.parts.point_to(
-            (&raw mut self.from).cast(),
-            name_len,
-            room.as_mut_ptr().cast(),
-            MAX_DATAGRAM,
-        );
+        self.room = [iovec {
+            iov_base: self.buffer.spare_capacity_mut().as_mut_ptr().cast(),
+            iov_len: MAX_DATAGRAM,
+        }];
+        let name_len = self.from.size_of();
+        self.parts
+            .point_to((&raw mut self.from).cast(), name_len, &mut self.room);
         &raw mut self.parts.header
     }
 

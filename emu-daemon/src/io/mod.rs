@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use message::{Incoming, Outgoing};
+pub(crate) use message::{Gather, Incoming, Outgoing};
 
 /// Names a watched descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +18,8 @@ pub(crate) enum Token {
     Bell(u32),
     /// A UDP socket.
     Socket(u32),
+    /// A client's control connection.
+    Caller(u32),
 }
 
 impl Token {
@@ -25,13 +27,15 @@ impl Token {
         match self {
             Self::Bell(number) => number.into(),
             Self::Socket(number) => 1 << 32 | u64::from(number),
+            Self::Caller(number) => 2 << 32 | u64::from(number),
         }
     }
 
     fn decode(raw: u64) -> Self {
         match raw >> 32 {
             0 => Self::Bell(raw as u32),
-            _ => Self::Socket(raw as u32),
+            1 => Self::Socket(raw as u32),
+            _ => Self::Caller(raw as u32),
         }
     }
 }

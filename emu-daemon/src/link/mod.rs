@@ -1,6 +1,7 @@
 //! The link: takes each packet from the device that sends it to the one that it is for.
 
 mod socket;
+mod sockets;
 mod udp;
 
 use std::io;
@@ -8,26 +9,56 @@ use std::io;
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 pub(crate) use socket::{WANTED_BUFFER, try_socket};
+use sockets::Sockets;
 use softhca_fault::action::Damage;
-use softhca_hca::{Device, Route, Train, Transmit, gid_of_lid, lid_of_gid};
+use softhca_hca::{Device, Origin, Route, Train, Transmit, gid_of_lid, lid_of_gid};
 use softhca_types::{Cause, ClientId, DeviceId, FabricConfig, Gid, LinkLayer, Wire};
 use softhca_wire::Packet;
-use udp::{Arrival, Udp};
+use udp::Udp;
 
 use crate::io::Backend;
 
 pub(crate) struct Link {
     wire: Wire,
-    /// The device behind each address of the fabric.
-    owners: FxHashMap<Gid, DeviceId>,
-    /// The last lookup in `owners`. Packets come in runs.
-    recent: (Gid, Option<DeviceId>),
+    owners: Owners,
     udp: Udp,
     /// With this, packets from other hosts wait here for the fault rules and captures.
     diverted: Option<Vec<(Route, Packet)>>,
     /// Packets that crossed a socket, by sending device and by sending process.
     udp_by_device: Vec<u64>,
     udp_by_client: FxHashMap<ClientId, u64>,
+}
+
+/// The device behind each address of the fabric.
+struct Owners {
+    table: FxHashMap<Gid, DeviceId>,
+    /// The last lookup. Packets come in runs.
+    recent: (Gid, Option<DeviceId>),
+}
+
+impl Owners {
+    #[inline]
+    fn of(&mut self, gid: Gid) -> Option<DeviceId> {
+        if self.recent.0 != gid {
+            self.recent = (gid, self.table.get(&gid).copied());
+        }
+        self.recent.1
+    }
+
+    #[inline]
+    fn deliver(&mut self, route: &Route, packet: Packet, devices: &mut [Device]) {
+        match self.of(route.dst) {
+            Some(owner) => devices[usize::from(owner.0)].handle_packet(route, packet),
+            None => {
+                for device in devices
+                    .iter_mut()
+                    .filter(|device| device.is_member(route.dst))
+                {
+                    device.handle_packet(route, packet.clone());
+                }
+            }
+        }
+    }
 }
 
 impl Link {
@@ -44,9 +75,11 @@ impl Link {
         owners.remove(&Gid::ZERO);
         Ok(Self {
             wire: config.wire,
-            owners,
-            recent: (Gid::ZERO, None),
-            udp: Udp::new(config, allow, backend)?,
+            owners: Owners {
+                table: owners,
+                recent: (Gid::ZERO, None),
+            },
+            udp: Udp::new(Sockets::new(config, allow, backend)?),
             diverted: None,
             udp_by_device: vec![0; config.devices.len()],
             udp_by_client: FxHashMap::default(),
@@ -56,10 +89,7 @@ impl Link {
     /// The device that has this address.
     #[inline]
     pub(crate) fn owner(&mut self, gid: Gid) -> Option<DeviceId> {
-        if self.recent.0 != gid {
-            self.recent = (gid, self.owners.get(&gid).copied());
-        }
-        self.recent.1
+        self.owners.of(gid)
     }
 
     /// How many packets may be in flight to one address of another daemon or host.
@@ -80,9 +110,11 @@ impl Link {
             Some(owner) if self.wire == Wire::Auto => {
                 devices[usize::from(owner.0)].handle_train(train)
             }
-            _ => train
-                .packets()
-                .for_each(|transmit| self.send(from, transmit, devices)),
+            Some(_) => {
+                self.count_udp(from, &train.whole.origin, train.count());
+                (train.packets()).for_each(|sent| self.udp.queue(sent.route, sent.packet, true));
+            }
+            None => (train.packets()).for_each(|transmit| self.send(from, transmit, devices)),
         }
     }
 
@@ -103,16 +135,22 @@ impl Link {
             }
             Some(lid) if !is_local => Cause::NoSuchLid { lid },
             None if !is_local && dst.is_multicast() => Cause::NoGroupMember { gid: dst },
-            None if !is_local && !self.udp.is_public(route.src) => Cause::NoRoute { gid: dst },
+            None if !is_local && !self.udp.sockets.is_public(route.src) => {
+                Cause::NoRoute { gid: dst }
+            }
             _ => {
-                self.udp_by_device[usize::from(from.0)] += 1;
-                if let Some(qp) = origin.qp {
-                    *self.udp_by_client.entry(qp.client).or_default() += 1;
-                }
+                self.count_udp(from, &origin, 1);
                 return self.udp.queue(route, packet, is_local);
             }
         };
         devices[usize::from(from.0)].drop_packet(&route, &packet, cause);
+    }
+
+    fn count_udp(&mut self, from: DeviceId, origin: &Origin, packets: u32) {
+        self.udp_by_device[usize::from(from.0)] += u64::from(packets);
+        if let Some(qp) = origin.qp {
+            *self.udp_by_client.entry(qp.client).or_default() += u64::from(packets);
+        }
     }
 
     /// Like [`Self::send`], with a bit flipped after the ICRC has been computed.
@@ -158,17 +196,7 @@ impl Link {
     /// Hands a packet to the device, or the devices, that it is for.
     #[inline]
     pub(crate) fn deliver(&mut self, route: &Route, packet: Packet, devices: &mut [Device]) {
-        match self.owner(route.dst) {
-            Some(owner) => devices[usize::from(owner.0)].handle_packet(route, packet),
-            None => {
-                for device in devices
-                    .iter_mut()
-                    .filter(|device| device.is_member(route.dst))
-                {
-                    device.handle_packet(route, packet.clone());
-                }
-            }
-        }
+        self.owners.deliver(route, packet, devices);
     }
 
     /// Moves packets through the sockets, and returns whether any moved.
@@ -181,28 +209,21 @@ impl Link {
         if !self.udp.has_work() {
             return Ok(false);
         }
-        let moved = self.udp.exchange(backend)?;
-        while let Some(Arrival { route, packet }) = self.udp.next_arrival() {
-            match packet {
-                Ok(packet) => match &mut self.diverted {
-                    Some(diverted) if !self.owners.contains_key(&route.src) => {
-                        diverted.push((route, packet))
-                    }
-                    _ => self.deliver(&route, packet, devices),
-                },
-                Err(error) => {
-                    tracing::info!(
-                        "dropped a datagram from {} to {}: {error}",
-                        route.src,
-                        route.dst
-                    );
-                    if let Some(owner) = self.owner(route.dst) {
+        let (owners, diverted) = (&mut self.owners, &mut self.diverted);
+        self.udp
+            .exchange(backend, |route, packet| match (packet, &mut *diverted) {
+                (Ok(packet), Some(diverted)) if !owners.table.contains_key(&route.src) => {
+                    diverted.push((*route, packet))
+                }
+                (Ok(packet), _) => owners.deliver(route, packet, devices),
+                (Err(error), _) => {
+                    let Route { src, dst, .. } = route;
+                    tracing::info!("dropped a datagram from {src} to {dst}: {error}");
+                    if let Some(owner) = owners.of(*dst) {
                         devices[usize::from(owner.0)].count_damaged();
                     }
                 }
-            }
-        }
-        Ok(moved)
+            })
     }
 
     /// The backend has news for a socket.
@@ -213,7 +234,7 @@ impl Link {
     /// Whether other daemons and hosts can send to us.
     #[inline]
     pub(crate) fn expects_arrivals(&self) -> bool {
-        self.udp.expects_arrivals()
+        self.udp.sockets.any_is_public()
     }
 
     /// Whether [`Self::exchange`] has something to do.
@@ -239,7 +260,7 @@ impl Link {
 
     /// Closes the sockets of multicast groups that have no member any more.
     pub(crate) fn prune_groups(&mut self, devices: &[Device]) {
-        self.udp.close_private(|gid| {
+        self.udp.sockets.close_private(|gid| {
             gid.is_multicast() && !devices.iter().any(|device| device.is_member(gid))
         });
     }

@@ -1,25 +1,20 @@
-//! RoCEv2 over UDP sockets.
-//!
-//! A public address has a socket on port 4791. Every other address of the fabric gets a private
-//! socket on loopback when it is first used, and its port tells the receiver who is meant. So
-//! `--wire udp` needs no interface with those addresses, and no IPv6.
+//! RoCEv2 over UDP: packets into batches of segmented sends, and receives into packets.
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use anyhow::Context;
-use ipnet::IpNet;
-use rustc_hash::FxHashMap;
 use softhca_fault::action::Damage;
 use softhca_hca::Route;
-use softhca_types::{FabricConfig, Gid, Wire};
-use softhca_wire::{Envelope, Packet, ParseError, ROCE_PORT, icrc};
+use softhca_wire::{Envelope, Packet, ParseError, icrc};
 
-use super::socket::Endpoint;
-use crate::io::{Backend, Incoming, MAX_BATCH, Outgoing, Token};
+use super::sockets::{Sockets, Way};
+use crate::io::{Backend, Gather, Incoming, MAX_BATCH, Outgoing};
+
+/// A shorter payload is quicker to copy than to have the kernel gather.
+const GATHER_FROM: usize = 1024;
 
 /// What one send can hold.
 const MAX_SEGMENTS: u16 = 64;
@@ -37,12 +32,6 @@ const MAX_UNRECEIVED: usize = 384 * 1024;
 const PATIENCE: Duration = Duration::from_micros(200);
 const LOOKS: u32 = 500;
 
-/// A datagram that one of our sockets has accepted.
-pub(super) struct Arrival {
-    pub(super) route: Route,
-    pub(super) packet: Result<Packet, ParseError>,
-}
-
 struct Queued {
     route: Route,
     packet: Packet,
@@ -50,15 +39,24 @@ struct Queued {
     damage: Option<Damage>,
 }
 
+impl Queued {
+    #[inline]
+    fn emit(self, envelope: &Envelope, content: &mut Gather) {
+        let (packet, bytes) = (self.packet, &mut content.bytes);
+        if packet.payload.len() >= GATHER_FROM && self.damage.is_none() {
+            let place = packet.emit_around(envelope, bytes);
+            return content.insert(place, packet.payload);
+        }
+        let payload = bytes.len() + packet.headers.opcode.header_len();
+        packet.emit(envelope, bytes);
+        if let Some(damage) = self.damage {
+            damage.inflict(&mut bytes[payload..]);
+        }
+    }
+}
+
 pub(super) struct Udp {
-    /// By the number in their token.
-    endpoints: FxHashMap<u32, Endpoint>,
-    last_number: u32,
-    public: FxHashMap<Gid, u32>,
-    private: FxHashMap<Gid, u32>,
-    /// The address that each of our sockets stands for.
-    ours: FxHashMap<SocketAddr, Gid>,
-    allow: Vec<IpNet>,
+    pub(super) sockets: Sockets,
     queue: VecDeque<Queued>,
     /// The sockets that are not drained.
     readable: Vec<u32>,
@@ -69,107 +67,30 @@ pub(super) struct Udp {
     looks: u32,
     /// Whether a fault has ever damaged a packet.
     has_damaged: bool,
-    /// The smallest receive buffer.
-    buffer: usize,
     sends: Vec<Outgoing>,
-    spare_buffers: Vec<Vec<u8>>,
+    spare_contents: Vec<Gather>,
     receives: Vec<Incoming>,
-    arrivals: VecDeque<Arrival>,
 }
 
 impl Udp {
-    pub(super) fn new(
-        config: &FabricConfig,
-        allow: Vec<IpNet>,
-        backend: &mut dyn Backend,
-    ) -> anyhow::Result<Self> {
-        let mut udp = Self {
-            endpoints: FxHashMap::default(),
-            last_number: 0,
-            public: FxHashMap::default(),
-            private: FxHashMap::default(),
-            ours: FxHashMap::default(),
-            allow,
+    pub(super) fn new(sockets: Sockets) -> Self {
+        Self {
+            sockets,
             queue: VecDeque::new(),
             readable: Vec::new(),
             unreceived: 0,
             looks: 0,
             has_damaged: false,
-            buffer: usize::MAX,
             sends: Vec::new(),
-            spare_buffers: Vec::new(),
+            spare_contents: Vec::new(),
             receives: Vec::new(),
-            arrivals: VecDeque::new(),
-        };
-        for ip in config
-            .devices
-            .iter()
-            .flat_map(|device| &device.public_addresses)
-        {
-            let address = SocketAddr::new(*ip, ROCE_PORT);
-            udp.open(backend, address, Gid::from(*ip), true)
-                .with_context(|| format!("cannot bind UDP {address}"))?;
         }
-        if config.wire == Wire::Udp
-            && let Some(gid) = config
-                .devices
-                .first()
-                .and_then(|device| device.gids.first())
-        {
-            udp.private(backend, *gid)
-                .context("--wire udp needs 127.0.0.1; is the loopback interface up?")?;
-        }
-        Ok(udp)
-    }
-
-    fn open(
-        &mut self,
-        backend: &mut dyn Backend,
-        address: SocketAddr,
-        gid: Gid,
-        is_public: bool,
-    ) -> io::Result<u32> {
-        let endpoint = Endpoint::bind(address, gid, is_public)?;
-        self.last_number += 1;
-        if is_public {
-            backend.watch(endpoint.fd.clone(), Token::Socket(self.last_number))?;
-        }
-        self.buffer = self.buffer.min(endpoint.buffer);
-        self.ours.insert(endpoint.bound, gid);
-        self.endpoints.insert(self.last_number, endpoint);
-        let table = if is_public {
-            &mut self.public
-        } else {
-            &mut self.private
-        };
-        table.insert(gid, self.last_number);
-        Ok(self.last_number)
-    }
-
-    fn private(&mut self, backend: &mut dyn Backend, gid: Gid) -> io::Result<u32> {
-        match self.private.get(&gid) {
-            Some(number) => Ok(*number),
-            None => self.open(backend, (Ipv4Addr::LOCALHOST, 0).into(), gid, false),
-        }
-    }
-
-    pub(super) fn close_private(&mut self, unused: impl Fn(Gid) -> bool) {
-        for (_, number) in self.private.extract_if(|gid, _| unused(*gid)) {
-            self.readable.retain(|readable| *readable != number);
-            if let Some(endpoint) = self.endpoints.remove(&number) {
-                self.ours.remove(&endpoint.bound);
-            }
-        }
-    }
-
-    pub(super) fn is_public(&self, gid: Gid) -> bool {
-        self.public.contains_key(&gid)
     }
 
     /// The peer's buffer is taken to be like ours. It must hold our requests, the responses to
     /// its own, and the kernel's overhead.
     pub(super) fn remote_window(&self) -> u32 {
-        (self.buffer / (3 * (4096 + OVERHEAD))).clamp(8, 256) as u32
+        (self.sockets.buffer / (3 * (4096 + OVERHEAD))).clamp(8, 256) as u32
     }
 
     #[inline]
@@ -180,7 +101,7 @@ impl Udp {
     #[inline]
     fn may_send(&self) -> bool {
         self.unreceived
-            < (self.buffer / 2)
+            < (self.sockets.buffer / 2)
                 .saturating_sub(MAX_SEND)
                 .clamp(1, MAX_UNRECEIVED)
     }
@@ -188,11 +109,6 @@ impl Udp {
     #[inline]
     pub(super) fn has_work(&self) -> bool {
         !self.readable.is_empty() || !self.queue.is_empty() && self.may_send()
-    }
-
-    #[inline]
-    pub(super) fn expects_arrivals(&self) -> bool {
-        !self.public.is_empty()
     }
 
     pub(super) fn patience(&self) -> Option<Duration> {
@@ -209,7 +125,7 @@ impl Udp {
     #[inline]
     pub(super) fn look_for_late(&mut self) {
         if self.unreceived > 0 && self.readable.is_empty() {
-            for number in self.private.values().copied().collect::<Vec<_>>() {
+            for number in self.sockets.private_numbers() {
                 self.expect(number, 1);
             }
         }
@@ -237,17 +153,12 @@ impl Udp {
         }
     }
 
-    #[inline]
-    pub(super) fn next_arrival(&mut self) -> Option<Arrival> {
-        self.arrivals.pop_front()
-    }
-
     pub(super) fn handle_readable(&mut self, number: u32) {
         self.expect(number, 2);
     }
 
     fn expect(&mut self, number: u32, receives: usize) {
-        if let Some(endpoint) = self.endpoints.get_mut(&number) {
+        if let Some(endpoint) = self.sockets.get(number) {
             if endpoint.expected == 0 {
                 self.readable.push(number);
             }
@@ -255,14 +166,19 @@ impl Udp {
         }
     }
 
-    /// Sends a batch and receives one. Returns whether anything moved.
-    pub(super) fn exchange(&mut self, backend: &mut dyn Backend) -> io::Result<bool> {
-        while self.sends.len() < MAX_BATCH && self.may_send() && self.prepare_send(backend) {}
+    /// Sends a batch, receives one, and gives each datagram of that to `arrive`. Returns whether
+    /// anything moved.
+    pub(super) fn exchange(
+        &mut self,
+        backend: &mut dyn Backend,
+        mut arrive: impl FnMut(&Route, Result<Packet, ParseError>),
+    ) -> io::Result<bool> {
+        while self.sends.len() < MAX_BATCH && self.may_send() && self.prepare_send() {}
         let mut shares = smallvec::SmallVec::<[(u32, usize); 4]>::new();
         let mut used = 0;
         while used < MAX_BATCH && !self.readable.is_empty() {
             let number = self.readable.remove(0);
-            let Some(endpoint) = self.endpoints.get_mut(&number) else {
+            let Some(endpoint) = self.sockets.get(number) else {
                 continue;
             };
             let count = std::mem::take(&mut endpoint.expected).min(MAX_BATCH - used);
@@ -276,7 +192,7 @@ impl Udp {
         }
         backend.exchange(&mut self.sends, &mut self.receives[..used])?;
 
-        let sent = !self.sends.is_empty();
+        let mut moved = !self.sends.is_empty();
         while let Some(send) = self.sends.pop() {
             self.finish_send(send);
         }
@@ -284,45 +200,24 @@ impl Udp {
         for (number, count) in shares {
             let indexes = first..first + count;
             first += count;
-            let filled = indexes.filter(|index| self.accept(number, *index)).count();
+            let filled = indexes
+                .filter(|index| self.accept(number, *index, &mut arrive))
+                .count();
+            moved |= filled > 0;
             // A socket is drained only once a receive has found nothing, or all of ours is back.
             let is_public = self
-                .endpoints
-                .get(&number)
+                .sockets
+                .get(number)
                 .is_some_and(|endpoint| endpoint.is_public);
             if filled == count && (is_public || self.unreceived > 0) {
                 self.expect(number, (2 * count).min(8));
             }
         }
-        Ok(sent || !self.arrivals.is_empty())
-    }
-
-    /// The socket to send from, and the address and own socket to send to.
-    fn resolve(
-        &mut self,
-        backend: &mut dyn Backend,
-        route: &Route,
-        is_local: bool,
-    ) -> io::Result<(u32, SocketAddr, Option<u32>)> {
-        let (from, to) = (
-            self.public.get(&route.src).copied(),
-            self.public.get(&route.dst).copied(),
-        );
-        let (from, to) = match (from, to) {
-            (Some(from), _) if !is_local => {
-                return Ok((from, SocketAddr::new(route.dst.ip(), ROCE_PORT), None));
-            }
-            (Some(from), Some(to)) if route.src.is_ipv4() == route.dst.is_ipv4() => (from, to),
-            _ => (
-                self.private(backend, route.src)?,
-                self.private(backend, route.dst)?,
-            ),
-        };
-        Ok((from, self.endpoints[&to].bound, Some(to)))
+        Ok(moved)
     }
 
     /// Turns the packets at the head of the queue into one send. Returns false if there are none.
-    fn prepare_send(&mut self, backend: &mut dyn Backend) -> bool {
+    fn prepare_send(&mut self) -> bool {
         let Some(&Queued {
             route,
             ref packet,
@@ -333,8 +228,8 @@ impl Udp {
             return false;
         };
         let segment = packet.wire_len();
-        let (from, to, receiver) = match self.resolve(backend, &route, is_local) {
-            Ok(resolved) => resolved,
+        let Way { from, to, receiver } = match self.sockets.way(&route, is_local) {
+            Ok(way) => way,
             Err(error) => {
                 tracing::warn!(
                     "lost a packet from {} to {}: cannot open a socket: {error}",
@@ -344,11 +239,10 @@ impl Udp {
                 return self.queue.pop_front().is_some();
             }
         };
-        let from = &self.endpoints[&from];
         let mut send = Outgoing::new(
             from.fd.clone(),
             to,
-            self.spare_buffers.pop().unwrap_or_default(),
+            self.spare_contents.pop().unwrap_or_default(),
             segment,
         );
         (send.traffic_class, send.hop_limit) = (route.traffic_class, route.hop_limit);
@@ -358,23 +252,19 @@ impl Udp {
             let length = next.packet.wire_len();
             next.route == route
                 && length <= segment
-                && (envelope.ip_id == 0 || send.bytes.len() + length <= MAX_SEND)
+                && (envelope.ip_id == 0 || send.content.len() + length <= MAX_SEND)
         }) {
-            let payload = send.bytes.len() + next.packet.headers.opcode.header_len();
-            next.packet.emit(&envelope, &mut send.bytes);
-            if let Some(damage) = next.damage {
-                damage.inflict(&mut send.bytes[payload..]);
-            }
+            next.emit(&envelope, &mut send.content);
             envelope.ip_id += 1;
             if !from.segments
                 || envelope.ip_id == MAX_SEGMENTS
-                || !send.bytes.len().is_multiple_of(segment)
+                || !send.content.len().is_multiple_of(segment)
             {
                 break;
             }
         }
         if let Some(receiver) = receiver {
-            self.unreceived += send.bytes.len() + OVERHEAD;
+            self.unreceived += send.content.len() + OVERHEAD;
             self.expect(receiver, 1);
         }
         self.sends.push(send);
@@ -383,50 +273,48 @@ impl Udp {
 
     fn finish_send(&mut self, mut send: Outgoing) {
         if let (Some(error), Some(to)) = (&send.error, send.to.as_socket()) {
-            if self.ours.contains_key(&to) {
-                self.unreceived = self.unreceived.saturating_sub(send.bytes.len() + OVERHEAD);
+            if self.sockets.own(to).is_some() {
+                self.unreceived = self
+                    .unreceived
+                    .saturating_sub(send.content.len() + OVERHEAD);
             }
             // An interface without checksum offload refuses segmented sends.
             if error.raw_os_error() == Some(libc::EIO) {
-                let from = self
-                    .endpoints
-                    .values_mut()
-                    .filter(|endpoint| endpoint.fd.as_raw_fd() == send.socket.as_raw_fd());
-                from.for_each(|endpoint| endpoint.segments = false);
+                self.sockets.stop_segmenting(send.socket.as_raw_fd());
             }
             tracing::info!("lost packets to {to}: {error}");
         }
-        send.bytes.clear();
-        self.spare_buffers.push(send.bytes);
+        send.content.clear();
+        self.spare_contents.push(send.content);
     }
 
     /// Checks and parses what a receive brought. Returns whether it brought anything.
-    fn accept(&mut self, number: u32, index: usize) -> bool {
+    fn accept(
+        &mut self,
+        number: u32,
+        index: usize,
+        arrive: &mut impl FnMut(&Route, Result<Packet, ParseError>),
+    ) -> bool {
         if !self.receives[index].is_filled() {
             return false;
         }
         let (Some(mut received), Some(endpoint)) =
-            (self.receives[index].take(), self.endpoints.get(&number))
+            (self.receives[index].take(), self.sockets.get(number))
         else {
             return true;
         };
-        let sender = received.from.ip();
+        let (dst, bound, is_public) = (endpoint.gid, endpoint.bound, endpoint.is_public);
         // Between private sockets only a fault can change a bit.
-        let is_intact = !endpoint.is_public && !self.has_damaged;
-        let src = match self.ours.get(&received.from) {
+        let is_intact = !is_public && !self.has_damaged;
+        let src = match self.sockets.own(received.from) {
             Some(gid) => {
                 self.unreceived = self
                     .unreceived
                     .saturating_sub(received.bytes.len() + OVERHEAD);
                 self.looks = 0;
-                *gid
+                gid
             }
-            None if endpoint.is_public
-                && (self.allow.is_empty()
-                    || self.allow.iter().any(|net| net.contains(&sender))) =>
-            {
-                sender.into()
-            }
+            None if is_public && self.sockets.allows(received.from) => received.from.ip().into(),
             None => {
                 tracing::debug!(
                     "ignored a datagram from {}, which is not allowed",
@@ -439,9 +327,9 @@ impl Udp {
         let route = Route {
             traffic_class,
             hop_limit,
-            ..Route::new(src, endpoint.gid)
+            ..Route::new(src, dst)
         };
-        let mut envelope = envelope(received.from, endpoint.bound);
+        let mut envelope = envelope(received.from, bound);
         loop {
             let datagram = received
                 .bytes
@@ -452,10 +340,7 @@ impl Udp {
                 icrc::verify(&envelope, &datagram)
             };
             envelope.ip_id = checked.unwrap_or(envelope.ip_id).wrapping_add(1);
-            self.arrivals.push_back(Arrival {
-                route,
-                packet: checked.and_then(|_| Packet::parse(datagram)),
-            });
+            arrive(&route, checked.and_then(|_| Packet::parse(datagram)));
             if received.bytes.is_empty() {
                 return true;
             }

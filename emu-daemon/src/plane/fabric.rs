@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rustc_hash::{FxHashMap, FxHashSet};
-use softhca_hca::{Device, Drain, Event, Instant, Train};
+use softhca_hca::{Device, Event, Instant, Train};
 use softhca_queue::EventRecord;
 use softhca_types::{ClientId, ContextId, Counters, DeviceId, FabricConfig, Handle, Qpn, RunId};
-use tokio::sync::oneshot;
 
+use super::callers::Callers;
 use super::clients::{Client, Context};
 use super::cm::Cm;
 use super::explain::Explainer;
@@ -26,6 +26,9 @@ use crate::link::Link;
 
 /// How many times each device works before doorbells, timers and the control plane are heard again.
 const ROUNDS: usize = 6;
+
+/// How often a data plane that stays awake looks for verbs.
+const HEAR_CALLS: Duration = Duration::from_micros(40);
 
 /// How often a full event pipe is tried again.
 const PIPE_RETRY: Duration = Duration::from_millis(5);
@@ -58,13 +61,14 @@ pub(crate) struct Fabric {
     pub(super) departed: FxHashMap<RunId, Counters>,
     pub(super) explainer: Explainer,
     pub(super) checker: Checker,
-    /// Verbs whose answer waits for a worker's copies.
-    draining: Vec<(DeviceId, Drain, oneshot::Sender<()>)>,
+    pub(super) callers: Callers,
     /// The time of this turn.
     pub(super) now: Instant,
     pub(super) idle: Idle,
     pub(super) transmits: Vec<Train>,
     ready: Vec<Token>,
+    /// When the backend was last asked for news.
+    heard: Instant,
 }
 
 impl Fabric {
@@ -102,11 +106,12 @@ impl Fabric {
             departed: FxHashMap::default(),
             explainer: Explainer::default(),
             checker: Checker::default(),
-            draining: Vec::new(),
+            callers: Callers::default(),
             now: clock::now(),
             idle: Idle::new()?,
             transmits: Vec::new(),
             ready: Vec::new(),
+            heard: Instant::default(),
         })
     }
 
@@ -126,7 +131,7 @@ impl Fabric {
             self.announce_awake();
         }
         // Packets come before timers: after a pause, the ACK may be lying in the socket.
-        if self.link.expects_arrivals() {
+        if self.link.expects_arrivals() || self.now > self.heard + HEAR_CALLS {
             self.wait(Some(Duration::ZERO))?;
         }
         self.link.look_for_late();
@@ -265,34 +270,19 @@ impl Fabric {
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         self.backend.wait(timeout, &mut self.ready)?;
+        self.heard = if timeout == Some(Duration::ZERO) {
+            self.now
+        } else {
+            clock::now()
+        };
         for token in self.ready.drain(..) {
-            if let Token::Socket(number) = token {
-                self.link.handle_readable(number);
+            match token {
+                Token::Bell(_) => {}
+                Token::Socket(number) => self.link.handle_readable(number),
+                Token::Caller(client) => self.callers.handle_readable(ClientId(client)),
             }
         }
         Ok(())
-    }
-
-    /// Returns what to wait for, unless these transfers are back already.
-    pub(super) fn when_drained(
-        &mut self,
-        device: DeviceId,
-        drain: Drain,
-    ) -> Option<oneshot::Receiver<()>> {
-        (!self.device(device).is_drained(&drain)).then(|| {
-            let (sender, receiver) = oneshot::channel();
-            self.draining.push((device, drain, sender));
-            receiver
-        })
-    }
-
-    fn answer_drained(&mut self) {
-        let is_drained = |(device, drain, _): &mut (DeviceId, Drain, _)| {
-            self.devices[usize::from(device.0)].is_drained(drain)
-        };
-        for (.., sender) in self.draining.extract_if(.., is_drained) {
-            let _ = sender.send(());
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The data plane: one thread that owns the [`Fabric`], so that the data path takes no lock.
 
+mod callers;
 mod clients;
 mod clock;
 mod cm;
@@ -30,7 +31,6 @@ use ipnet::IpNet;
 use rustix::event::{EventfdFlags, eventfd};
 use softhca_types::FabricConfig;
 use tokio::sync::oneshot;
-pub(crate) use verbs::Answer;
 
 type Job = Box<dyn FnOnce(&mut Fabric) + Send>;
 
@@ -119,13 +119,16 @@ impl Plane {
     fn run(&self, fabric: &mut Fabric) -> std::io::Result<()> {
         let inbox = &*self.0;
         while !inbox.stopping.load(Ordering::Relaxed) {
-            let job = inbox.jobs.pop();
+            let (job, call) = (inbox.jobs.pop(), fabric.next_call());
             let worked = fabric.turn()?;
             let should_sleep = fabric.should_sleep(worked);
+            if let Some(call) = call {
+                fabric.answer_call(call);
+            }
             // A job is no reason to poll: the threads that wait for its result may need this core.
             if let Some(job) = job {
                 job(fabric);
-            } else if should_sleep {
+            } else if should_sleep && !fabric.callers.has_work() {
                 inbox.asleep.store(true, Ordering::Relaxed);
                 fence(Ordering::SeqCst);
                 if inbox.jobs.is_empty() {

@@ -10,7 +10,6 @@ use softhca_control::{
 use softhca_hca::{Drain, Extent, NewQp, NewSrq, Owner, Space, XrcdName};
 use softhca_queue::SharedMemory;
 use softhca_types::{ClientId, DeviceId, Refusal, refusal};
-use tokio::sync::oneshot;
 
 use super::Fabric;
 use super::fabric::PipeId;
@@ -19,11 +18,12 @@ use super::rings::{self, Rings};
 use crate::dma::{Mapping, ProcessSpaces};
 
 /// The reply to a verb.
-pub(crate) struct Answer {
-    pub(crate) line: Vec<u8>,
-    pub(crate) fds: Vec<OwnedFd>,
-    /// The reply must not be sent before this is ready.
-    pub(crate) drained: Option<oneshot::Receiver<()>>,
+pub(super) struct Answer {
+    pub(super) line: Vec<u8>,
+    pub(super) fds: Vec<OwnedFd>,
+    pub(super) device: DeviceId,
+    /// The reply must not be sent before these transfers are back.
+    pub(super) drain: Drain,
 }
 
 /// A verb under way.
@@ -55,7 +55,7 @@ fn ok(answer: impl Serialize) -> Result<Vec<u8>, Refusal> {
 }
 
 impl Fabric {
-    pub(crate) fn verb(
+    pub(super) fn verb(
         &mut self,
         id: ClientId,
         verb: Verb,
@@ -85,7 +85,8 @@ impl Fabric {
         Ok(Answer {
             line,
             fds: call.fds,
-            drained: self.when_drained(device, call.drain),
+            device,
+            drain: call.drain,
         })
     }
 

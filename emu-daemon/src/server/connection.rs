@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use softhca_control::{LineReader, MAX_DESCRIPTORS, MAX_REQUEST, Reply, encode, send_some};
-use softhca_types::{Refusal, refusal};
+use softhca_control::{LineReader, Reply, encode, send_some};
+use softhca_types::{Errno, Refusal};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
@@ -30,33 +30,26 @@ impl Connection {
         self.stream.peer_cred().ok()?.pid().filter(|pid| *pid > 0)
     }
 
+    /// The socket, which does not block, and what has been read from it and not used.
+    pub(super) fn into_parts(self) -> Option<(OwnedFd, LineReader)> {
+        Some((self.stream.into_std().ok()?.into(), self.reader))
+    }
+
     /// The next well-formed request. Those that are not have been answered with the reason.
     pub(super) async fn request<T: DeserializeOwned>(&mut self) -> Option<(T, Vec<OwnedFd>)> {
         while !self.closed {
-            let refusal = match self.reader.next_line() {
-                Some(line) if line.fds_lost => refusal!(
-                    EMFILE,
-                    "the request carries more than {MAX_DESCRIPTORS} descriptors, or the daemon has none left; raise ulimit -Hn"
-                ),
-                Some(line) if line.text.trim_ascii().is_empty() => continue,
-                Some(line) => match serde_json::from_slice(&line.text) {
-                    Ok(request) => return Some((request, line.fds)),
-                    Err(error) => refusal!(EINVAL, "the request is not understood: {error}"),
-                },
-                None if self.reader.buffered() > MAX_REQUEST => {
-                    self.closed = true;
-                    refusal!(EMSGSIZE, "a request may have {MAX_REQUEST} bytes at most")
+            match self.reader.next_request() {
+                Some(Ok(request)) => return Some(request),
+                Some(Err(refusal)) => {
+                    self.closed = refusal.errno == Errno::EMSGSIZE;
+                    self.reply(Err::<(), _>(refusal), &[]).await;
                 }
                 None => {
                     let (stream, reader) = (&self.stream, &mut self.reader);
-                    self.closed = stream
-                        .async_io(Interest::READABLE, || reader.receive(stream))
-                        .await
-                        .is_err();
-                    continue;
+                    let received = stream.async_io(Interest::READABLE, || reader.receive(stream));
+                    self.closed = received.await.is_err();
                 }
-            };
-            self.reply(Err::<(), _>(refusal), &[]).await;
+            }
         }
         None
     }
@@ -69,7 +62,7 @@ impl Connection {
     }
 
     /// A peer that does not read stalls only itself, since its next request is not read either.
-    pub(super) async fn send(&mut self, mut line: &[u8], fds: &[OwnedFd]) {
+    async fn send(&mut self, mut line: &[u8], fds: &[OwnedFd]) {
         let mut fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
         while !line.is_empty() {
             let Ok(sent) = self

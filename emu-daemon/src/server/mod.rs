@@ -45,32 +45,33 @@ impl Server {
 pub(crate) async fn serve_connection(stream: UnixStream, server: Rc<Server>) {
     let mut connection = Connection::new(stream);
     let mut session = admin::Session::new(server.clone());
+    let plane = &server.plane;
     while let Some((request, fds)) = connection.request().await {
-        match request {
+        let (hello, device) = match request {
+            Request::Open { hello, device } => (hello, Some(device)),
+            Request::Join { hello } => (hello, None),
+            Request::CmChannel { hello } => return cm::serve(connection, plane, hello).await,
             Request::Devices { hello } => {
-                let welcome = server
-                    .plane
-                    .call(move |fabric| fabric.list_devices(&hello))
-                    .await;
+                let welcome = plane.call(move |fabric| fabric.list_devices(&hello)).await;
                 connection.reply(welcome, &[]).await;
+                continue;
             }
-            Request::Open { hello, device } => {
-                verbs::serve(&mut connection, &server.plane, hello, Some(device), fds).await
+            Request::RefreshSysfs => {
+                connection.reply(server.refresh_sysfs().await, &[]).await;
+                continue;
             }
-            Request::Join { hello } => {
-                verbs::serve(&mut connection, &server.plane, hello, None, fds).await
-            }
-            Request::CmChannel { hello } => {
-                return cm::serve(connection, &server.plane, hello).await;
-            }
-            Request::RefreshSysfs => connection.reply(server.refresh_sysfs().await, &[]).await,
             request => {
                 // A request may wait, and its sender may give up.
                 let Some(answer) = connection.while_open(session.answer(request, fds)).await else {
                     break;
                 };
                 connection.reply(answer, &[]).await;
+                continue;
             }
+        };
+        match verbs::admit(&mut connection, plane, hello, device, fds).await {
+            Ok(client) => return verbs::serve(connection, plane, client).await,
+            Err(refusal) => connection.reply(Err::<(), _>(refusal), &[]).await,
         }
     }
 }

@@ -6,37 +6,18 @@ use softhca_control::Hello;
 use softhca_types::{ClientId, Refusal, refusal};
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
+use tokio::sync::oneshot;
 
 use super::connection::Connection;
-use crate::plane::{Answer, Peer, Plane};
+use crate::plane::{Peer, Plane};
 
-/// Opens `device`, or without one joins an inherited context. Returns at once if that is refused,
-/// and otherwise when the connection has closed and no child can use the context any more.
-pub(super) async fn serve(
-    connection: &mut Connection,
-    plane: &Plane,
-    hello: Hello,
-    device: Option<String>,
-    fds: Vec<OwnedFd>,
-) {
-    let client = match admit(connection, plane, hello, device, fds).await {
-        Ok(client) => client,
-        Err(refusal) => return connection.reply(Err::<(), _>(refusal), &[]).await,
-    };
+/// Returns when the connection has closed and no child can use the context any more.
+pub(super) async fn serve(connection: Connection, plane: &Plane, client: ClientId) {
     let context = plane.call(move |fabric| fabric.context_of(client)).await;
-    while let Some((verb, mut fds)) = connection.request().await {
-        match plane
-            .call(move |fabric| fabric.verb(client, verb, fds.pop()))
-            .await
-        {
-            Ok(Answer { line, fds, drained }) => {
-                if let Some(drained) = drained {
-                    connection.while_open(drained).await;
-                }
-                connection.send(&line, &fds).await;
-            }
-            Err(refusal) => connection.reply(Err::<(), _>(refusal), &[]).await,
-        }
+    if let Some((socket, reader)) = connection.into_parts() {
+        let (ended, end) = oneshot::channel();
+        plane.post(move |fabric| fabric.serve_verbs(client, socket, reader, ended));
+        let _ = end.await;
     }
     plane.post(move |fabric| fabric.disconnect(client));
     while let Some(pipe) = plane.call(move |fabric| fabric.reap(context?)).await {
@@ -49,7 +30,8 @@ pub(super) async fn serve(
     }
 }
 
-async fn admit(
+/// Opens `device`, or without one joins an inherited context. It answers unless it refuses.
+pub(super) async fn admit(
     connection: &mut Connection,
     plane: &Plane,
     hello: Hello,

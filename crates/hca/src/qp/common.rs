@@ -286,6 +286,12 @@ impl Cx<'_> {
         self.report(Subject::dropped(route, packet), cause);
     }
 
+    /// Drops a packet of the connected peer.
+    pub(crate) fn drop_from_peer(&mut self, packet: &Packet, cause: Cause) {
+        let Route { src, dst, .. } = self.qp.path.route;
+        self.drop_packet(&Route::new(dst, src), packet, cause);
+    }
+
     /// Raises an event for everyone who has the QP open.
     pub(crate) fn raise(&mut self, event: EventType) {
         for (owner, handle) in &self.qp.handles {

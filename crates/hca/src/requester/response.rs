@@ -97,8 +97,7 @@ impl Requester {
     #[inline]
     fn place_response(&mut self, cx: &mut Cx<'_>, psn: u64, packet: Packet, count: u32) {
         if self.pipeline.len() > MAX_BACKLOG {
-            let route = crate::link::Route::new(cx.qp.path.route.dst, cx.qp.path.route.src);
-            return cx.drop_packet(&route, &packet, Cause::Backlog);
+            return cx.drop_from_peer(&packet, Cause::Backlog);
         }
         let Some(wqe) = self.wqes.get((self.unfinished - self.oldest()) as usize) else {
             return;

@@ -59,7 +59,8 @@ impl Step {
                         Need::Read {
                             sges: slice(sges, offset.into(), length).collect(),
                             by: qp.authority(Access::empty()),
-                            may_borrow: qp.transport.is_reliable(),
+                            // Bytes that changed under their ICRC would never be accepted.
+                            may_borrow: qp.transport.is_reliable() && !qp.path.is_remote,
                             partial: false,
                         }
                     }

@@ -108,9 +108,7 @@ impl Responder {
         let Some(psn) = self.expected.checked_sub(behind) else {
             // It precedes the connection: the two ends disagree on the first PSN.
             let expected = cx.qp.attr.rq_psn + self.expected;
-            let route = Route::new(cx.qp.path.route.dst, cx.qp.path.route.src);
-            return cx.drop_packet(
-                &route,
+            return cx.drop_from_peer(
                 packet,
                 Cause::OutOfSequence {
                     psn: wire_psn,

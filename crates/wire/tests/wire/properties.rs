@@ -70,6 +70,9 @@ proptest! {
     fn packets_survive_the_wire(packet in packets(), envelope in envelopes(), guess: u16) {
         let mut bytes = Vec::new();
         packet.emit(&envelope, &mut bytes);
+        let mut around = Vec::new();
+        let place = packet.emit_around(&envelope, &mut around);
+        prop_assert_eq!(&[&around[..place], &packet.payload, &around[place..]].concat(), &bytes);
         let id = icrc::verify(&Envelope { ip_id: guess, ..envelope }, &bytes);
         prop_assert_eq!(id, Ok(if envelope.is_ipv4() { envelope.ip_id } else { guess }));
         prop_assert_eq!(Packet::parse(bytes.into()), Ok(packet));

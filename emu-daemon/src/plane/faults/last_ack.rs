@@ -24,8 +24,9 @@ impl LostAcks {
             return;
         };
         let rules = verdict.hits.iter().filter_map(|id| book.rule(*id));
-        let mut losers =
-            rules.filter(|rule| matches!(rule.action(), Action::Corrupt(_)) || rule.action().loses_packets());
+        let mut losers = rules.filter(|rule| {
+            matches!(rule.action(), Action::Corrupt(_)) || rule.action().loses_packets()
+        });
         if matches!(headers.aeth.syndrome, Syndrome::Ack { .. })
             && (verdict.dropped || verdict.damage.is_some())
             && losers.all(|rule| rule.is_by_chance())
