@@ -1,12 +1,15 @@
 //! Consecutive packets of one message, kept together for as long as nobody looks at one.
 //!
-//! This is what segmentation offload is to TCP. The engines send trains. Sockets, faults and
+//! This is what segmentation offload is to TCP. The engines send trains. Faults and
 //! captures take them apart, and so does a receiver unless the whole is next in sequence, where
 //! it has the same effect as its packets one by one.
 
-use softhca_wire::{Headers, Opcode, Operation, Packet, Position, Trailer};
+use std::ops::Range;
 
-use crate::link::{Origin, Transmit};
+use bytes::{Buf, BytesMut};
+use softhca_wire::{Headers, Opcode, Operation, Packet, ParseError, Position, Trailer};
+
+use crate::link::{Origin, Route, Transmit};
 
 /// One or more outgoing packets.
 #[derive(Clone, Debug)]
@@ -27,56 +30,121 @@ impl Train {
             .max(1)
     }
 
+    /// The headers of one of its packets, and that packet's part of the payload.
+    #[inline]
+    pub fn part(&self, index: u32) -> (Headers, Range<usize>) {
+        let Packet { headers, payload } = &self.whole.packet;
+        let start = index as usize * self.mtu as usize;
+        let end = payload.len().min(start + self.mtu as usize);
+        let (is_first, is_last, whole) = (index == 0, end == payload.len(), headers.opcode);
+        if is_first && is_last {
+            return (*headers, start..end);
+        }
+        let headers = Headers {
+            opcode: opcode_for(whole, is_first && whole.position().starts(), is_last),
+            psn: headers.psn + index.into(),
+            solicited: headers.solicited && is_last,
+            ack_request: headers.ack_request && is_last,
+            ..*headers
+        };
+        (headers, start..end)
+    }
+
     /// Takes it apart.
     #[inline]
     pub fn packets(self) -> impl Iterator<Item = Transmit> {
-        let (count, mtu) = (self.count(), self.mtu as usize);
-        let Transmit {
-            route,
-            packet: Packet {
-                headers,
-                mut payload,
-            },
-            origin,
-        } = self.whole;
-        let whole = headers.opcode;
-        (0..count).map(move |index| {
-            let (is_first, is_last) = (index == 0, index + 1 == count);
-            let position = Position::new(
-                is_first && whole.position().starts(),
-                is_last && whole.position().ends(),
-            );
-            let operation = Operation::of(
-                whole.family(),
-                position,
-                if is_last {
-                    whole.trailer()
-                } else {
-                    Trailer::None
-                },
-            );
-            let opcode = operation
-                .filter(|_| count > 1)
-                .and_then(|operation| Opcode::new(whole.transport(), operation));
-            let headers = Headers {
-                opcode: opcode.unwrap_or(whole),
-                psn: headers.psn + index.into(),
-                solicited: headers.solicited && is_last,
-                ack_request: headers.ack_request && is_last,
-                ..headers
-            };
-            let packet = Packet {
-                headers,
-                payload: payload.split_to(mtu.min(payload.len())),
-            };
-            Transmit {
+        (0..self.count()).map(move |index| {
+            let (headers, payload) = self.part(index);
+            let Transmit {
                 route,
                 packet,
+                origin,
+            } = &self.whole;
+            Transmit {
+                route: *route,
+                packet: Packet {
+                    headers,
+                    payload: packet.payload.slice(payload),
+                },
                 origin: Origin {
                     relative_psn: origin.relative_psn + u64::from(index),
-                    ..origin
+                    ..*origin
                 },
             }
         })
     }
+
+    /// Puts a train together again from the datagrams at the start of `received`, each `segment`
+    /// long but the last. It takes as many as belong together, and always one.
+    #[inline]
+    pub fn join(route: Route, received: &mut BytesMut, segment: usize) -> Result<Self, ParseError> {
+        let end_of = |start: usize, received: &[u8]| received.len().min(start + segment);
+        let mut taken = end_of(0, received);
+        let (mut headers, mut payload) =
+            Headers::locate(&received[..taken]).inspect_err(|_| received.advance(taken))?;
+        let (mtu, first, mut psn) = (payload.len(), headers.opcode, headers.psn);
+        let mut last = first;
+        while !last.position().ends()
+            && taken < received.len()
+            && let Ok((next, part)) = Headers::locate(&received[taken..end_of(taken, received)])
+            && (next.dest_qp, next.psn) == (headers.dest_qp, psn + 1)
+            && (next.opcode.transport(), next.opcode.family())
+                == (first.transport(), first.family())
+            && !next.opcode.position().starts()
+            && (part.len() == mtu || part.len() < mtu && next.opcode.position().ends())
+            && !part.is_empty()
+        {
+            received.copy_within(taken + part.start..taken + part.end, payload.end);
+            (payload.end, taken) = (payload.end + part.len(), end_of(taken, received));
+            (last, psn) = (next.opcode, next.psn);
+            headers.ack_request |= next.ack_request;
+            (headers.solicited, headers.imm_or_inv) = (next.solicited, next.imm_or_inv);
+            if next.opcode.family().is_response() && last.position().ends() {
+                headers.aeth = next.aeth;
+            }
+        }
+        if last != first {
+            headers.opcode = opcode_for(last, first.position().starts(), true);
+        }
+        let mut bytes = received.split_to(taken);
+        bytes.truncate(payload.end);
+        bytes.advance(payload.start);
+        let packet = Packet {
+            headers,
+            payload: bytes.freeze(),
+        };
+        Ok(Self {
+            whole: Transmit {
+                route,
+                packet,
+                origin: Origin::default(),
+            },
+            mtu: mtu.max(1) as u32,
+        })
+    }
+}
+
+impl From<Transmit> for Train {
+    /// A train of one packet.
+    #[inline]
+    fn from(whole: Transmit) -> Self {
+        Self {
+            whole,
+            mtu: u32::MAX,
+        }
+    }
+}
+
+/// The opcode of a part of the same message as `like`, which may end as that does.
+#[inline]
+fn opcode_for(like: Opcode, starts: bool, ends_alike: bool) -> Opcode {
+    let position = Position::new(starts, ends_alike && like.position().ends());
+    let trailer = if ends_alike {
+        like.trailer()
+    } else {
+        Trailer::None
+    };
+    Operation::of(like.family(), position, trailer)
+        .and_then(|operation| Opcode::new(like.transport(), operation))
+        .unwrap_or(like)
 }

@@ -153,16 +153,20 @@ impl Context {
         &self,
         verb: &Verb,
     ) -> Attempt<(T, Vec<OwnedFd>)> {
+        self.announce_cpu();
         self.0.link.call(verb, &[])
+    }
+
+    #[inline]
+    fn announce_cpu(&self) {
+        let cpu = rustix::thread::sched_getcpu();
+        self.0.page.presence().announce_client(cpu);
     }
 
     #[inline]
     pub(crate) fn ring(&self, doorbell: Doorbell) {
         crate::idle::posted();
-        self.0
-            .page
-            .presence()
-            .announce_client(rustix::thread::sched_getcpu());
+        self.announce_cpu();
         if self.0.page.ring(doorbell) {
             self.0.link.wake_daemon();
         }

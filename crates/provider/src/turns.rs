@@ -18,8 +18,9 @@ const NAPS_BEFORE_MOVING: u32 = 8;
 const WORTHWHILE: u32 = 64;
 const MOST_PAUSE_MILLIS: u64 = 1024;
 
-/// The empty polls that make a turn, unless the thread has sent something.
+/// The empty polls that make a turn, which sending ends early. After that an answer may be coming.
 const TURN: u32 = 64;
+const TURN_AFTER_SENDING: u32 = 256;
 
 /// How many waits in a row nobody need answer before the thread takes itself to be alone.
 const TRUST: u8 = 2;
@@ -31,8 +32,9 @@ pub(crate) struct Turns {
     pause: Cell<u64>,
     /// Since the last move.
     turns: Cell<u32>,
-    /// The empty polls of this turn.
+    /// The empty polls that are left of this turn.
     polls: Cell<u32>,
+    has_sent: Cell<bool>,
     /// Where it has a partner, and how much of [`TRUST`] is left.
     partner: Cell<(usize, u8)>,
 }
@@ -45,6 +47,7 @@ impl Turns {
             pause: Cell::new(0),
             turns: Cell::new(0),
             polls: Cell::new(0),
+            has_sent: Cell::new(false),
             partner: Cell::new((0, 0)),
         }
     }
@@ -52,7 +55,7 @@ impl Turns {
     /// The thread has sent something, so the next to have work is probably its peer.
     #[inline]
     pub(crate) fn end_turn(&self) {
-        self.polls.set(TURN);
+        self.has_sent.set(true);
     }
 
     /// The daemon wants this CPU. Returns whether the thread has moved to another.
@@ -86,12 +89,12 @@ impl Turns {
         limit: Duration,
         may_wait: impl FnOnce() -> bool,
     ) -> bool {
-        self.polls.update(|polls| polls.saturating_add(1));
+        self.polls.update(|polls| polls.saturating_sub(1));
         let trust = match self.partner.get() {
             (shared, trust) if shared == cpu => trust,
             _ => 0,
         };
-        if self.polls.get() < TURN || trust == 0 && !seat.is_taken() {
+        if self.polls.get() > 0 && !self.has_sent.get() || trust == 0 && !seat.is_taken() {
             return false;
         }
         let answered = seat.swap(limit, may_wait);
@@ -103,7 +106,11 @@ impl Turns {
         self.partner.set((cpu, trust));
         self.turns
             .update(|turns| turns.saturating_add(answered.into()));
-        self.polls.set(0);
+        self.polls.set(if self.has_sent.take() {
+            TURN_AFTER_SENDING
+        } else {
+            TURN
+        });
         true
     }
 }

@@ -41,6 +41,11 @@ impl Presence<'_> {
         }
     }
 
+    /// Forgets that until the client says it again.
+    pub fn forget_client(&self) {
+        self.client_cpu.store(0, Relaxed);
+    }
+
     /// Where the client last posted or polled.
     #[inline]
     pub fn client_cpu(&self) -> Option<usize> {

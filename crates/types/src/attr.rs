@@ -105,10 +105,12 @@ pub struct QpAttr {
     /// The operations that the peer may request.
     pub access: Access,
     /// The granted capabilities. They cannot be modified.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub caps: QpCaps,
     /// The primary path.
     pub ah: AhAttr,
     /// The alternate path.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub alt: AltPath,
     /// An index into the port's P_Key table.
     pub pkey_index: u16,
@@ -132,6 +134,10 @@ pub struct QpAttr {
     pub rnr_retry: u8,
     /// The most that may be sent, in kb/s. 0 is no limit.
     pub rate_limit: u32,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// `struct ibv_srq_attr`

@@ -1,5 +1,7 @@
 //! A whole packet: the payload of a UDP datagram.
 
+use std::ops::Range;
+
 use bytes::{Buf, Bytes};
 
 use crate::error::require;
@@ -19,18 +21,9 @@ impl Packet {
     /// Reads a UDP payload without copying it. The ICRC is left to [`icrc::verify`].
     #[inline]
     pub fn parse(mut datagram: Bytes) -> Result<Self, ParseError> {
-        let (headers, pad) = Headers::parse(&datagram)?;
-        let header_len = headers.opcode.header_len();
-        require(
-            headers.opcode.name(),
-            header_len + pad + ICRC_LEN,
-            &datagram,
-        )?;
-        if !datagram.len().is_multiple_of(4) {
-            return Err(ParseError::Unaligned(datagram.len()));
-        }
-        datagram.truncate(datagram.len() - pad - ICRC_LEN);
-        datagram.advance(header_len);
+        let (headers, payload) = Headers::locate(&datagram)?;
+        datagram.truncate(payload.end);
+        datagram.advance(payload.start);
         Ok(Self {
             headers,
             payload: datagram,
@@ -40,31 +33,60 @@ impl Packet {
     /// The number of bytes that [`Self::emit`] appends.
     #[inline]
     pub fn wire_len(&self) -> usize {
-        self.headers.opcode.header_len() + self.payload.len().next_multiple_of(4) + ICRC_LEN
+        self.headers.wire_len(self.payload.len())
     }
 
     /// Appends headers, payload, pad, and the ICRC for travelling in `envelope`.
     pub fn emit(&self, envelope: &Envelope, out: &mut Vec<u8>) {
-        let start = out.len();
-        let pad = self.payload.len().wrapping_neg() % 4;
-        out.reserve(self.wire_len());
-        self.headers.emit(pad, out);
-        out.extend_from_slice(&self.payload);
-        out.resize(out.len() + pad, 0);
+        self.headers.emit_with(&self.payload, envelope, out);
+    }
+}
+
+/// The same for a payload that lies elsewhere.
+impl Headers {
+    /// Reads the headers of a UDP payload, and says where in it the packet's payload lies.
+    #[inline]
+    pub fn locate(datagram: &[u8]) -> Result<(Self, Range<usize>), ParseError> {
+        let (headers, pad) = Self::parse(datagram)?;
+        let start = headers.opcode.header_len();
+        require(headers.opcode.name(), start + pad + ICRC_LEN, datagram)?;
+        if !datagram.len().is_multiple_of(4) {
+            return Err(ParseError::Unaligned(datagram.len()));
+        }
+        Ok((headers, start..datagram.len() - pad - ICRC_LEN))
+    }
+
+    /// [`Packet::wire_len`] with a payload of this length.
+    #[inline]
+    pub fn wire_len(&self, payload: usize) -> usize {
+        self.opcode.header_len() + payload.next_multiple_of(4) + ICRC_LEN
+    }
+
+    /// [`Packet::emit`] with this payload.
+    pub fn emit_with(&self, payload: &[u8], envelope: &Envelope, out: &mut Vec<u8>) {
+        let (start, pad) = (out.len(), pad(payload));
+        out.reserve(self.wire_len(payload.len()));
+        self.emit(pad.len(), out);
+        out.extend_from_slice(payload);
+        out.extend_from_slice(pad);
         let icrc = icrc::compute(envelope, &out[start..]);
         out.extend_from_slice(&icrc.to_le_bytes());
     }
 
-    /// Like [`Self::emit`], but leaves the payload out. Returns where in `out` it belongs.
+    /// Like [`Self::emit_with`], but leaves the payload out. Returns where in `out` it belongs.
     #[inline]
-    pub fn emit_around(&self, envelope: &Envelope, out: &mut Vec<u8>) -> usize {
-        let start = out.len();
-        let pad = &[0; 3][..self.payload.len().wrapping_neg() % 4];
-        self.headers.emit(pad.len(), out);
+    pub fn emit_around(&self, payload: &[u8], envelope: &Envelope, out: &mut Vec<u8>) -> usize {
+        let (start, pad) = (out.len(), pad(payload));
+        self.emit(pad.len(), out);
         let place = out.len();
-        let icrc = icrc::compute_in_parts(envelope, &out[start..], &self.payload, pad);
+        let icrc = icrc::compute_in_parts(envelope, &out[start..], payload, pad);
         out.extend_from_slice(pad);
         out.extend_from_slice(&icrc.to_le_bytes());
         place
     }
+}
+
+#[inline]
+fn pad(payload: &[u8]) -> &'static [u8] {
+    &[0; 3][..payload.len().wrapping_neg() % 4]
 }

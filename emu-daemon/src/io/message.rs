@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "builds and reads `struct msghdr`")]
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::{io, mem, ptr};
@@ -59,8 +60,9 @@ fn vector(bytes: &[u8]) -> iovec {
 pub(crate) struct Gather {
     /// All but those payloads.
     pub(crate) bytes: Vec<u8>,
-    /// Each with its place in `bytes`.
-    inserts: Vec<(usize, Bytes)>,
+    /// For each of them its place in `bytes`, its owner, and where in that it lies.
+    inserts: Vec<(usize, usize, Range<usize>)>,
+    owners: Vec<Bytes>,
     inserted: usize,
     vectors: Vec<iovec>,
 }
@@ -68,9 +70,12 @@ pub(crate) struct Gather {
 impl Gather {
     /// `place` is not before that of an earlier insert.
     #[inline]
-    pub(crate) fn insert(&mut self, place: usize, payload: Bytes) {
-        self.inserted += payload.len();
-        self.inserts.push((place, payload));
+    pub(crate) fn insert(&mut self, place: usize, owner: &Bytes, part: Range<usize>) {
+        if !(self.owners.last()).is_some_and(|last| ptr::eq(&last[..], &owner[..])) {
+            self.owners.push(owner.clone());
+        }
+        self.inserted += part.len();
+        self.inserts.push((place, self.owners.len() - 1, part));
     }
 
     #[inline]
@@ -81,13 +86,15 @@ impl Gather {
     pub(crate) fn clear(&mut self) {
         self.bytes.clear();
         self.inserts.clear();
+        self.owners.clear();
         self.inserted = 0;
     }
 
     fn vectors(&mut self) -> &mut [iovec] {
         self.vectors.clear();
         let mut start = 0;
-        for (place, payload) in &self.inserts {
+        for (place, owner, part) in &self.inserts {
+            let payload = &self.owners[*owner][part.clone()];
             let before = &self.bytes[std::mem::replace(&mut start, *place)..*place];
             self.vectors.extend([vector(before), vector(payload)]);
         }
@@ -182,7 +189,7 @@ impl Outgoing {
 /// What one receive brought.
 pub(crate) struct Received {
     pub(crate) from: SocketAddr,
-    pub(crate) bytes: Bytes,
+    pub(crate) bytes: BytesMut,
     /// The length of each datagram in `bytes` but the last.
     pub(crate) segment: usize,
     pub(crate) traffic_class: u8,
@@ -246,8 +253,8 @@ impl Incoming {
         // SAFETY: the kernel wrote an address of this length, or the storage is zero.
         let from = unsafe { SockAddr::new(storage, self.parts.header.msg_namelen) }.as_socket()?;
         let bytes = match self.buffer.len() {
-            ..COPY_BELOW => Bytes::copy_from_slice(&self.buffer),
-            _ => self.buffer.split().freeze(),
+            ..COPY_BELOW => BytesMut::from(&self.buffer[..]),
+            _ => self.buffer.split(),
         };
         let mut received = Received {
             from,

@@ -1,5 +1,6 @@
 //! The link: takes each packet from the device that sends it to the one that it is for.
 
+mod late_ack;
 mod socket;
 mod sockets;
 mod udp;
@@ -7,14 +8,15 @@ mod udp;
 use std::io;
 
 use ipnet::IpNet;
+use late_ack::LateAck;
 use rustc_hash::FxHashMap;
 pub(crate) use socket::{WANTED_BUFFER, try_socket};
 use sockets::Sockets;
 use softhca_fault::action::Damage;
-use softhca_hca::{Device, Origin, Route, Train, Transmit, gid_of_lid, lid_of_gid};
+use softhca_hca::{Device, Instant, Origin, Route, Train, Transmit, gid_of_lid, lid_of_gid};
 use softhca_types::{Cause, ClientId, DeviceId, FabricConfig, Gid, LinkLayer, Wire};
 use softhca_wire::Packet;
-use udp::Udp;
+use udp::{Arrival, Udp};
 
 use crate::io::Backend;
 
@@ -22,6 +24,7 @@ pub(crate) struct Link {
     wire: Wire,
     owners: Owners,
     udp: Udp,
+    late_ack: LateAck,
     /// With this, packets from other hosts wait here for the fault rules and captures.
     diverted: Option<Vec<(Route, Packet)>>,
     /// Packets that crossed a socket, by sending device and by sending process.
@@ -80,6 +83,7 @@ impl Link {
                 recent: (Gid::ZERO, None),
             },
             udp: Udp::new(Sockets::new(config, allow, backend)?),
+            late_ack: LateAck::default(),
             diverted: None,
             udp_by_device: vec![0; config.devices.len()],
             udp_by_client: FxHashMap::default(),
@@ -112,7 +116,8 @@ impl Link {
             }
             Some(_) => {
                 self.count_udp(from, &train.whole.origin, train.count());
-                (train.packets()).for_each(|sent| self.udp.queue(sent.route, sent.packet, true));
+                self.late_ack
+                    .pass(train, |train| self.udp.queue(train, true, None));
             }
             None => (train.packets()).for_each(|transmit| self.send(from, transmit, devices)),
         }
@@ -121,17 +126,24 @@ impl Link {
     /// Sends a packet of device `from`.
     #[inline]
     pub(crate) fn send(&mut self, from: DeviceId, transmit: Transmit, devices: &mut [Device]) {
-        let Transmit {
-            route,
-            packet,
-            origin,
-        } = transmit;
+        self.send_with(from, transmit, None, devices);
+    }
+
+    #[inline]
+    fn send_with(
+        &mut self,
+        from: DeviceId,
+        transmit: Transmit,
+        damage: Option<Damage>,
+        devices: &mut [Device],
+    ) {
+        let route = transmit.route;
         let dst = route.dst;
         let is_local = self.owner(dst).is_some()
             || dst.is_multicast() && devices.iter().any(|device| device.is_member(dst));
         let cause = match lid_of_gid(dst) {
             _ if is_local && self.wire == Wire::Auto => {
-                return self.deliver(&route, packet, devices);
+                return self.deliver(&route, transmit.packet, devices);
             }
             Some(lid) if !is_local => Cause::NoSuchLid { lid },
             None if !is_local && dst.is_multicast() => Cause::NoGroupMember { gid: dst },
@@ -139,11 +151,25 @@ impl Link {
                 Cause::NoRoute { gid: dst }
             }
             _ => {
-                self.count_udp(from, &origin, 1);
-                return self.udp.queue(route, packet, is_local);
+                self.count_udp(from, &transmit.origin, 1);
+                self.release_ack();
+                return self.udp.queue(transmit.into(), is_local, damage);
             }
         };
-        devices[usize::from(from.0)].drop_packet(&route, &packet, cause);
+        devices[usize::from(from.0)].drop_packet(&route, &transmit.packet, cause);
+    }
+
+    /// Queues the ACK that waits for company, and returns whether there was one.
+    pub(crate) fn release_ack(&mut self) -> bool {
+        let ack = self.late_ack.take();
+        ack.map(|ack| self.udp.queue(ack, true, None)).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn handle_time(&mut self, now: Instant) {
+        if self.late_ack.is_due(now) {
+            self.release_ack();
+        }
     }
 
     fn count_udp(&mut self, from: DeviceId, origin: &Origin, packets: u32) {
@@ -165,9 +191,7 @@ impl Link {
         if self.wire == Wire::Auto && (self.owner(dst).is_some() || dst.is_multicast()) {
             return self.deliver_damaged(&transmit, devices);
         }
-        let place = self.udp.queued();
-        self.send(from, transmit, devices);
-        self.udp.damage(place, damage);
+        self.send_with(from, transmit, Some(damage), devices);
     }
 
     /// A packet in memory has no ICRC, and needs none: a CRC catches every single flipped bit.
@@ -211,15 +235,23 @@ impl Link {
         }
         let (owners, diverted) = (&mut self.owners, &mut self.diverted);
         self.udp
-            .exchange(backend, |route, packet| match (packet, &mut *diverted) {
-                (Ok(packet), Some(diverted)) if !owners.table.contains_key(&route.src) => {
-                    diverted.push((*route, packet))
+            .exchange(backend, |arrival| match (arrival, &mut *diverted) {
+                (Arrival::Intact(train), _) => match owners.of(train.whole.route.dst) {
+                    Some(owner) if !devices[usize::from(owner.0)].has_faults() => {
+                        devices[usize::from(owner.0)].handle_train(train)
+                    }
+                    _ => (train.packets())
+                        .for_each(|sent| owners.deliver(&sent.route, sent.packet, devices)),
+                },
+                (Arrival::Checked(route, Ok(packet)), Some(diverted))
+                    if !owners.table.contains_key(&route.src) =>
+                {
+                    diverted.push((route, packet))
                 }
-                (Ok(packet), _) => owners.deliver(route, packet, devices),
-                (Err(error), _) => {
-                    let Route { src, dst, .. } = route;
+                (Arrival::Checked(route, Ok(packet)), _) => owners.deliver(&route, packet, devices),
+                (Arrival::Checked(Route { src, dst, .. }, Err(error)), _) => {
                     tracing::info!("dropped a datagram from {src} to {dst}: {error}");
-                    if let Some(owner) = owners.of(*dst) {
+                    if let Some(owner) = owners.of(dst) {
                         devices[usize::from(owner.0)].count_damaged();
                     }
                 }
@@ -237,9 +269,9 @@ impl Link {
         self.udp.sockets.any_is_public()
     }
 
-    /// Whether [`Self::exchange`] has something to do.
+    /// Whether [`Self::exchange`] has something to do, now or in a moment.
     pub(crate) fn has_work(&self) -> bool {
-        self.udp.has_work()
+        self.udp.has_work() || self.late_ack.is_waiting()
     }
 
     /// How long the data plane may sleep before it calls [`Self::handle_stall`].

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use softhca_fault::action::Damage;
-use softhca_hca::Route;
+use softhca_hca::{Route, Train};
 use softhca_wire::{Envelope, Packet, ParseError, icrc};
 
 use super::sockets::{Sockets, Way};
@@ -33,26 +33,47 @@ const PATIENCE: Duration = Duration::from_micros(200);
 const LOOKS: u32 = 500;
 
 struct Queued {
-    route: Route,
-    packet: Packet,
+    train: Train,
+    /// How many of its packets have been sent.
+    sent: u32,
     is_local: bool,
     damage: Option<Damage>,
 }
 
 impl Queued {
+    /// Adds the next packet to a send, unless `fits` objects to its length.
     #[inline]
-    fn emit(self, envelope: &Envelope, content: &mut Gather) {
-        let (packet, bytes) = (self.packet, &mut content.bytes);
-        if packet.payload.len() >= GATHER_FROM && self.damage.is_none() {
-            let place = packet.emit_around(envelope, bytes);
-            return content.insert(place, packet.payload);
+    fn emit(
+        &mut self,
+        envelope: &Envelope,
+        content: &mut Gather,
+        fits: impl FnOnce(usize) -> bool,
+    ) -> bool {
+        let (headers, part) = self.train.part(self.sent);
+        if !fits(headers.wire_len(part.len())) {
+            return false;
         }
-        let payload = bytes.len() + packet.headers.opcode.header_len();
-        packet.emit(envelope, bytes);
-        if let Some(damage) = self.damage {
-            damage.inflict(&mut bytes[payload..]);
+        let (owner, bytes) = (&self.train.whole.packet.payload, &mut content.bytes);
+        if part.len() >= GATHER_FROM && self.damage.is_none() {
+            let place = headers.emit_around(&owner[part.clone()], envelope, bytes);
+            content.insert(place, owner, part);
+        } else {
+            let payload = bytes.len() + headers.opcode.header_len();
+            headers.emit_with(&owner[part], envelope, bytes);
+            if let Some(damage) = self.damage {
+                damage.inflict(&mut bytes[payload..]);
+            }
         }
+        self.sent += 1;
+        true
     }
+}
+
+/// What one of our sockets has accepted.
+pub(super) enum Arrival {
+    /// From a private socket, and as it was sent.
+    Intact(Train),
+    Checked(Route, Result<Packet, ParseError>),
 }
 
 pub(super) struct Udp {
@@ -132,25 +153,14 @@ impl Udp {
     }
 
     #[inline]
-    pub(super) fn queue(&mut self, route: Route, packet: Packet, is_local: bool) {
+    pub(super) fn queue(&mut self, train: Train, is_local: bool, damage: Option<Damage>) {
+        self.has_damaged |= damage.is_some();
         self.queue.push_back(Queued {
-            route,
-            packet,
+            train,
+            sent: 0,
             is_local,
-            damage: None,
+            damage,
         });
-    }
-
-    pub(super) fn queued(&self) -> usize {
-        self.queue.len()
-    }
-
-    /// Has the packet at this place in the queue, if there is one, leave with a flipped bit.
-    pub(super) fn damage(&mut self, place: usize, damage: Damage) {
-        self.has_damaged = true;
-        if let Some(queued) = self.queue.get_mut(place) {
-            queued.damage = Some(damage);
-        }
     }
 
     pub(super) fn handle_readable(&mut self, number: u32) {
@@ -171,7 +181,7 @@ impl Udp {
     pub(super) fn exchange(
         &mut self,
         backend: &mut dyn Backend,
-        mut arrive: impl FnMut(&Route, Result<Packet, ParseError>),
+        mut arrive: impl FnMut(Arrival),
     ) -> io::Result<bool> {
         while self.sends.len() < MAX_BATCH && self.may_send() && self.prepare_send() {}
         let mut shares = smallvec::SmallVec::<[(u32, usize); 4]>::new();
@@ -218,21 +228,17 @@ impl Udp {
 
     /// Turns the packets at the head of the queue into one send. Returns false if there are none.
     fn prepare_send(&mut self) -> bool {
-        let Some(&Queued {
-            route,
-            ref packet,
-            is_local,
-            ..
-        }) = self.queue.front()
-        else {
+        let Some(head) = self.queue.front() else {
             return false;
         };
-        let segment = packet.wire_len();
+        let (route, is_local) = (head.train.whole.route, head.is_local);
+        let (headers, payload) = head.train.part(head.sent);
+        let segment = headers.wire_len(payload.len());
         let Way { from, to, receiver } = match self.sockets.way(&route, is_local) {
             Ok(way) => way,
             Err(error) => {
                 tracing::warn!(
-                    "lost a packet from {} to {}: cannot open a socket: {error}",
+                    "lost packets from {} to {}: cannot open a socket: {error}",
                     route.src,
                     route.dst
                 );
@@ -248,13 +254,18 @@ impl Udp {
         (send.traffic_class, send.hop_limit) = (route.traffic_class, route.hop_limit);
         let mut envelope = envelope(from.bound, to);
         // The kernel numbers the datagrams of one send from 0. Only the last may be shorter.
-        while let Some(next) = self.queue.pop_front_if(|next| {
-            let length = next.packet.wire_len();
-            next.route == route
-                && length <= segment
-                && (envelope.ip_id == 0 || send.content.len() + length <= MAX_SEND)
-        }) {
-            next.emit(&envelope, &mut send.content);
+        while let Some(next) = self
+            .queue
+            .front_mut()
+            .filter(|next| next.train.whole.route == route)
+        {
+            let room = segment.min(MAX_SEND.max(segment) - send.content.len());
+            if !next.emit(&envelope, &mut send.content, |length| length <= room) {
+                break;
+            }
+            if next.sent == next.train.count() {
+                self.queue.pop_front();
+            }
             envelope.ip_id += 1;
             if !from.segments
                 || envelope.ip_id == MAX_SEGMENTS
@@ -289,12 +300,7 @@ impl Udp {
     }
 
     /// Checks and parses what a receive brought. Returns whether it brought anything.
-    fn accept(
-        &mut self,
-        number: u32,
-        index: usize,
-        arrive: &mut impl FnMut(&Route, Result<Packet, ParseError>),
-    ) -> bool {
+    fn accept(&mut self, number: u32, index: usize, arrive: &mut impl FnMut(Arrival)) -> bool {
         if !self.receives[index].is_filled() {
             return false;
         }
@@ -330,18 +336,18 @@ impl Udp {
             ..Route::new(src, dst)
         };
         let mut envelope = envelope(received.from, bound);
+        let (bytes, segment) = (&mut received.bytes, received.segment.max(1));
         loop {
-            let datagram = received
-                .bytes
-                .split_to(received.segment.max(1).min(received.bytes.len()));
-            let checked = if is_intact {
-                Ok(0)
+            arrive(if is_intact {
+                Train::join(route, bytes, segment)
+                    .map_or_else(|error| Arrival::Checked(route, Err(error)), Arrival::Intact)
             } else {
-                icrc::verify(&envelope, &datagram)
-            };
-            envelope.ip_id = checked.unwrap_or(envelope.ip_id).wrapping_add(1);
-            arrive(&route, checked.and_then(|_| Packet::parse(datagram)));
-            if received.bytes.is_empty() {
+                let datagram = bytes.split_to(segment.min(bytes.len())).freeze();
+                let checked = icrc::verify(&envelope, &datagram);
+                envelope.ip_id = checked.unwrap_or(envelope.ip_id).wrapping_add(1);
+                Arrival::Checked(route, checked.and_then(|_| Packet::parse(datagram)))
+            });
+            if bytes.is_empty() {
                 return true;
             }
         }

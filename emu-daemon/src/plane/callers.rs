@@ -99,6 +99,7 @@ impl Fabric {
         if self.callers.draining.contains_key(&id) {
             return self.expel(id, "it has called again without waiting for the answer");
         }
+        self.idle.expect_call();
         match request.and_then(|(verb, mut fds)| self.verb(id, verb, fds.pop())) {
             Ok(answer) if self.device(answer.device).is_drained(&answer.drain) => {
                 self.reply(id, &answer.line, &answer.fds)

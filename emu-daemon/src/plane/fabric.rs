@@ -131,7 +131,10 @@ impl Fabric {
             self.announce_awake();
         }
         // Packets come before timers: after a pause, the ACK may be lying in the socket.
-        if self.link.expects_arrivals() || self.now > self.heard + HEAR_CALLS {
+        if self.link.expects_arrivals()
+            || self.idle.expects_call
+            || self.now > self.heard + HEAR_CALLS
+        {
             self.wait(Some(Duration::ZERO))?;
         }
         self.link.look_for_late();
@@ -160,6 +163,7 @@ impl Fabric {
             }
             worked = true;
         }
+        self.link.handle_time(self.now);
         if !self.full_pipes.is_empty() {
             self.full_pipes
                 .retain(|id| self.pipes.get_mut(id).is_some_and(|pipe| !pipe.flush()));
@@ -196,7 +200,7 @@ impl Fabric {
     /// Lets the work that has been posted run, as far as it can without the client.
     pub(super) fn settle(&mut self) {
         let give_up = clock::now() + SETTLE;
-        while self.turn().unwrap_or(false) && self.now < give_up {}
+        while (self.turn().unwrap_or(false) || self.link.release_ack()) && self.now < give_up {}
     }
 
     fn handle_event(&mut self, device: DeviceId, event: Event) {
@@ -237,7 +241,7 @@ impl Fabric {
                 .all(|context| context.page.announce_sleep());
         if is_idle {
             let presences = self.contexts.iter().map(|context| context.page.presence());
-            self.idle.wake_all(presences);
+            self.idle.wake_all(self.now, presences);
             let deadline = self
                 .devices
                 .iter_mut()

@@ -27,6 +27,9 @@ const TURN: Duration = Duration::from_micros(250);
 const MOVE: Duration = Duration::from_millis(2);
 const MOVE_AFTER_WAITING: Duration = Duration::from_secs(1);
 
+/// How long a client that has gone quiet still counts as being on its core.
+const MEMORY: Duration = Duration::from_millis(4);
+
 /// The shortest slice that Linux grants. From 6.12 on, it lets a waking thread go first.
 const SLICE: Duration = Duration::from_micros(100);
 
@@ -35,12 +38,16 @@ pub(super) struct Idle {
     pub(super) cpu: usize,
     /// Whether the last doorbell came from there.
     pub(super) rung_here: bool,
+    /// Whether the last thing that it did was to answer a verb.
+    pub(super) expects_call: bool,
     seats: (Seats, OwnedFd),
     has_one_core: bool,
     is_busy: bool,
     /// Since when there has been no work, or since when a client on this core has had no turn.
     since: Instant,
     next_move: Instant,
+    /// When the clients were last made to say where they are.
+    asked: Instant,
 }
 
 impl Idle {
@@ -56,10 +63,12 @@ impl Idle {
             seats: (Seats::new(memory), fd),
             cpu: sched_getcpu(),
             rung_here: false,
+            expects_call: false,
             has_one_core: allowed.count() == 1,
             is_busy: false,
             since: Instant::default(),
             next_move: Instant::default(),
+            asked: Instant::default(),
         })
     }
 
@@ -68,11 +77,28 @@ impl Idle {
     }
 
     /// Wakes the clients that count on the daemon being awake. It has announced its sleep.
-    pub(super) fn wake_all<'a>(&self, clients: impl Iterator<Item = Presence<'a>>) {
-        clients
-            .filter(|client| client.napper_cpu().is_some())
-            .for_each(|client| client.end_nap());
+    pub(super) fn wake_all<'a>(
+        &mut self,
+        now: Instant,
+        clients: impl Iterator<Item = Presence<'a>>,
+    ) {
+        let forgets = now > self.asked + MEMORY;
+        if forgets {
+            self.asked = now;
+        }
+        for client in clients {
+            if client.napper_cpu().is_some() {
+                client.end_nap();
+            } else if forgets && client.client_cpu() == Some(self.cpu) {
+                client.forget_client();
+            }
+        }
         self.seats.0.clear();
+    }
+
+    /// A verb has been answered, and the next often follows at once.
+    pub(super) fn expect_call(&mut self) {
+        (self.is_busy, self.rung_here, self.expects_call) = (true, false, true);
     }
 
     /// Called after each turn that began at `now`. It ends the naps that should end.
@@ -97,6 +123,7 @@ impl Idle {
                     true => Duration::ZERO,
                 };
         }
+        self.expects_call = false;
         let moved = self.rung_here && now >= self.next_move && self.move_away(now, cpus);
         let gives_way = moved || time > TURN;
         if gives_way {

@@ -121,6 +121,9 @@ impl Plane {
         while !inbox.stopping.load(Ordering::Relaxed) {
             let (job, call) = (inbox.jobs.pop(), fabric.next_call());
             let worked = fabric.turn()?;
+            if (job.is_some() || call.is_some()) && fabric.link.release_ack() {
+                fabric.turn()?;
+            }
             let should_sleep = fabric.should_sleep(worked);
             if let Some(call) = call {
                 fabric.answer_call(call);

@@ -158,6 +158,11 @@ impl Device {
         }
     }
 
+    /// Whether it has a [`Faults`](crate::Faults) hook, which must be shown single packets.
+    pub fn has_faults(&self) -> bool {
+        self.resources.faults.is_some()
+    }
+
     /// Counts and reports a packet that reaches no QP.
     pub fn drop_packet(&mut self, route: &Route, packet: &Packet, cause: Cause) {
         self.counters.packets_dropped += 1;

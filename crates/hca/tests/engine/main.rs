@@ -5,3 +5,4 @@ mod net;
 mod node;
 mod scripts;
 mod simulation;
+mod trains;

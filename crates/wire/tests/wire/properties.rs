@@ -71,7 +71,7 @@ proptest! {
         let mut bytes = Vec::new();
         packet.emit(&envelope, &mut bytes);
         let mut around = Vec::new();
-        let place = packet.emit_around(&envelope, &mut around);
+        let place = packet.headers.emit_around(&packet.payload, &envelope, &mut around);
         prop_assert_eq!(&[&around[..place], &packet.payload, &around[place..]].concat(), &bytes);
         let id = icrc::verify(&Envelope { ip_id: guess, ..envelope }, &bytes);
         prop_assert_eq!(id, Ok(if envelope.is_ipv4() { envelope.ip_id } else { guess }));
