@@ -8,39 +8,14 @@ fn error(text: &str) -> (usize, String) {
     (error.column(), error.message().to_owned())
 }
 
-const VALID: &[&str] = &[
-    "drop,p=0.05",
-    "drop,op=rc_write_middle,nth=3",
-    "drop,burst=4,p=1%,dir=rx,qp_type=rc|uc,qp=0x10-0x20,qp_order=2,psn=5-,round=0",
-    "duplicate,p=0.1,cm_port=7471,op=cm_req|cm_rep",
-    "reorder=3,p=0.1,len=1k-4KiB,wr_id=7",
-    "corrupt,silent,every=10,count=2",
-    "delay=2ms,jitter=1ms,node=a,device=softhca0,label=server*",
-    "rate=1gbit",
-    "hold,name=late,op=rc_read_response",
-    "mark,op=nak|rnr_nak,optional",
-    "rnr,nth=1-3",
-    "nak=remote_access,op=write",
-    "fail=ENOMEM,verb=reg_mr,nth=2",
-    "fail=12,verb=ibv_post_send|rdma_connect",
-    "memlock=64k",
-    "mark-calls,verb=any",
-    "complete=rem_access_err,wr=send,nth=100",
-    "complete=IBV_WC_RETRY_EXC_ERR,applied=partial",
-    "hold-completions,wr=recv,every=1s,for=100ms",
-    "cm=rejected,cm_port=7471",
-    "event=device_fatal,after=2s",
-    "event=qp_fatal,after=late+5ms",
-    "port-down,device=softhca0,after=1s,for=200ms,renumber-gids",
-    "partition,between=a:b",
-    "partition,between=[2001:db8::2]:a,one-way",
-];
+/// Every action and key. The fuzzer starts from these too.
+const VALID: &str = include_str!("rules.txt");
 
 #[test]
 fn every_action_and_key_parses_and_prints_as_written() {
-    for text in VALID {
+    for text in VALID.lines() {
         let rule: Rule = text.parse().unwrap_or_else(|error| panic!("{error}"));
-        assert_eq!(rule.to_string(), *text);
+        assert_eq!(rule.to_string(), text);
     }
 }
 
@@ -126,7 +101,7 @@ proptest! {
 
     #[test]
     fn a_damaged_rule_parses_or_points_into_itself(
-        rule in prop::sample::select(VALID),
+        rule in prop::sample::select(Vec::from_iter(VALID.lines())),
         at in any::<prop::sample::Index>(),
         junk in "[-,=|\"+:%é\n 0-9a-z]{0,4}",
     ) {

@@ -1,0 +1,234 @@
+//! Ring slots with any contents: through the decoder, and carried out between two QPs.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::BytesMut;
+use softhca_queue::*;
+use softhca_types::{QpType, SendFlags};
+
+use crate::Target;
+use crate::input::{padded, record, records};
+use crate::node::{OWNER, Qp};
+use crate::victim::{Area, TYPES, Victim};
+
+/// What is decoded fits what was granted and encodes to the same, and reaches only its regions.
+pub const WQE: Target = Target { check, seeds };
+
+/// The kinds of record.
+const SEND: u8 = 0;
+const RECEIVE: u8 = 1;
+const WAIT: u8 = 2;
+const SCRIBBLE: u8 = 3;
+/// In a tag: the request is the second QP's.
+const FAR: u8 = 0x10;
+/// In a tag: the packets that follow are lost.
+const LOSE: u8 = 0x20;
+/// In a tag: the device gets no turn before the next record.
+const HURRY: u8 = 0x80;
+
+const ALLOWED: &[Area] = &[Area::Open, Area::ReadOnly, Area::ZeroBased, Area::Local];
+
+fn check(input: &[u8]) -> bool {
+    let Some((&setup, script)) = input.split_first() else {
+        return false;
+    };
+    let mut victim = Victim::new(setup, ALLOWED);
+    for (tag, body) in records(script) {
+        let side = usize::from(tag & FAR != 0);
+        match tag & 3 {
+            kind @ (SEND | RECEIVE) => post(&mut victim, side, kind == RECEIVE, body),
+            WAIT => victim.wait(padded::<1>(body)[0]),
+            _ => {
+                let [low, high, value @ ..] = padded::<10>(body);
+                let words = victim.qps[side].raw.words();
+                let at = usize::from(u16::from_le_bytes([low, high])) % words.len();
+                words[at].store(u64::from_le_bytes(value), Relaxed);
+                victim.is_orderly &= side != 0;
+            }
+        }
+        let doorbell = victim.qps[side].new.doorbell;
+        victim.node.device.handle_doorbell(OWNER.context, doorbell);
+        if tag & HURRY == 0 {
+            victim.work(tag & LOSE == 0);
+        }
+    }
+    victim.assert_survived()
+}
+
+/// Stages a request, and returns the words of its slot. A marker shows where the ring has them.
+fn stage<'a>(qp: &'a Qp, ring: &WorkQueue, stride: u32, wr_id: u64) -> Option<&'a [AtomicU64]> {
+    const MARKER: u64 = 0x9e37_79b9_7f4a_7c15;
+    ring.stage_recv(
+        0,
+        wr_id,
+        &[Sge {
+            addr: MARKER,
+            ..Sge::default()
+        }],
+    );
+    let words = qp.raw.words();
+    let mut marked = (0..words.len()).filter(|&at| words[at].load(Relaxed) == MARKER);
+    let (Some(at), None) = (marked.next(), marked.next()) else {
+        return None;
+    };
+    Some(&words[at - 3..][..stride as usize / 8])
+}
+
+fn post(victim: &mut Victim, side: usize, is_receive: bool, body: &[u8]) {
+    let Qp { rings, new, .. } = &victim.qps[side];
+    let (ring, stride, caps) = match is_receive {
+        true => (rings.recv.clone(), new.layout.recv.stride, new.layout.caps),
+        false => (rings.send.clone(), new.layout.send.stride, new.layout.caps),
+    };
+    if ring.room() == 0 {
+        return;
+    }
+    let wr_id = if side == 0 {
+        victim.next_id(is_receive)
+    } else {
+        0
+    };
+    let Some(slot) = stage(&victim.qps[side], &ring, stride, wr_id) else {
+        victim.is_orderly = false;
+        return;
+    };
+    let write = || {
+        for (index, word) in slot.iter().enumerate() {
+            let given = u64::from_le_bytes(padded(body.get(8 * index..).unwrap_or_default()));
+            let [low, high] = [given, given >> 32].map(|half| u64::from(victim.key(half as u32)));
+            word.store(low | high << 32, Relaxed);
+        }
+    };
+    write();
+    let index = ring.outstanding().end;
+    match is_receive {
+        true => assert_recv_decodes(&ring, index, caps.max_recv_sge),
+        false => assert_send_decodes(&ring, index, victim.qp_type, caps.max_send_sge, stride),
+    }
+    write();
+    ring.publish(1);
+}
+
+fn assert_recv_decodes(ring: &WorkQueue, index: u64, max_sge: u32) {
+    if let Ok(wqe) = ring.fetch_recv(index, max_sge) {
+        assert!(wqe.sges.len() <= max_sge as usize);
+        ring.stage_recv(0, wqe.wr_id, &wqe.sges);
+        assert_eq!(ring.fetch_recv(index, max_sge), Ok(wqe));
+    }
+}
+
+fn assert_send_decodes(ring: &WorkQueue, index: u64, qp_type: QpType, max_sge: u32, stride: u32) {
+    let fetch = || ring.fetch_send(index, qp_type, max_sge, &mut BytesMut::new());
+    let Ok(wqe) = fetch() else { return };
+    let (payload, fits) = match &wqe.data {
+        Data::Sges(sges) => (Payload::Sges(sges), sges.len() <= max_sge as usize),
+        Data::Inline(bytes) => (Payload::Inline(bytes), bytes.len() < stride as usize),
+    };
+    assert!(fits, "{wqe:?}");
+    ring.stage_send(0, &wqe.request, payload);
+    assert_eq!(fetch(), Ok(wqe));
+}
+
+/// Each operation from and to each area, after a bind and with a receive waiting.
+fn seeds() -> Vec<Vec<u8>> {
+    let mut seeds = Vec::new();
+    for setup in 0..TYPES.len() as u8 {
+        let victim = Victim::new(setup, ALLOWED);
+        let (qp, imm) = (&victim.qps[0], Some(1));
+        let encode = |tag, write: &dyn Fn(&WorkQueue)| {
+            let slot = stage(qp, &qp.rings.send, qp.new.layout.send.stride, 0).unwrap();
+            slot.iter().for_each(|word| word.store(0, Relaxed));
+            write(&qp.rings.send);
+            let mut bytes = Vec::from_iter(
+                slot.iter()
+                    .flat_map(|word| word.load(Relaxed).to_le_bytes()),
+            );
+            while bytes.pop_if(|byte| *byte == 0).is_some() {}
+            record(tag, &bytes)
+        };
+        let send = |tag, operation, payload: Payload<'_>| {
+            let request = SendRequest {
+                wr_id: 0,
+                operation,
+                flags: SendFlags::SIGNALED,
+                xrc_srqn: 0,
+            };
+            encode(tag, &|ring| ring.stage_send(0, &request, payload))
+        };
+        let sge = |area: Area, length| {
+            let Remote { addr, rkey } = area.name();
+            Sge {
+                addr,
+                length,
+                lkey: rkey.0,
+            }
+        };
+        for area in Area::ALL {
+            let (remote, rkey) = (area.name(), area.name().rkey);
+            let (long, word) = ([sge(Area::Open, 300), sge(area, 300)], [sge(Area::Open, 8)]);
+            let (long, word, none) = (
+                Payload::Sges(&long),
+                Payload::Sges(&word),
+                Payload::Sges(&[]),
+            );
+            let requests = match victim.qp_type {
+                QpType::Ud => vec![(
+                    Operation::SendDatagram {
+                        to: victim.datagram(),
+                        imm,
+                    },
+                    long,
+                )],
+                _ => vec![
+                    (Operation::Send { imm }, long),
+                    (
+                        Operation::SendWithInvalidate { rkey },
+                        Payload::Inline(&[1; 40]),
+                    ),
+                    (Operation::Write { remote, imm }, long),
+                    (Operation::Read { remote }, long),
+                    (
+                        Operation::CompareSwap {
+                            remote,
+                            compare: 0,
+                            swap: 1,
+                        },
+                        word,
+                    ),
+                    (Operation::FetchAdd { remote, add: 1 }, word),
+                    (Operation::AtomicWrite { remote }, Payload::Inline(&[1; 8])),
+                    (
+                        Operation::Flush {
+                            remote,
+                            length: 8,
+                            placement: 1,
+                            selectivity: 0,
+                        },
+                        none,
+                    ),
+                    (Operation::LocalInvalidate { rkey }, none),
+                ],
+            };
+            for (operation, payload) in requests {
+                let mut seed = vec![setup | (seeds.len() as u8 % 2) << 2];
+                if victim.qp_type != QpType::Ud {
+                    seed.extend(send(SEND | FAR, Operation::Bind(victim.bind()), none));
+                }
+                for (tag, area) in [(RECEIVE | FAR, Area::Open), (RECEIVE, area)] {
+                    seed.extend(encode(tag, &|ring| {
+                        ring.stage_recv(0, 0, &[sge(area, 1024)])
+                    }));
+                }
+                seed.extend(
+                    [SEND, SEND | FAR]
+                        .into_iter()
+                        .flat_map(|tag| send(tag, operation, payload)),
+                );
+                seed.extend([record(WAIT, &[20]), record(SCRIBBLE | FAR, &[0, 0, 3])].concat());
+                seeds.push(seed);
+            }
+        }
+    }
+    seeds
+}
