@@ -120,7 +120,13 @@ fn assert_recv_decodes(ring: &WorkQueue, index: u64, max_sge: u32) {
 
 fn assert_send_decodes(ring: &WorkQueue, index: u64, qp_type: QpType, max_sge: u32, stride: u32) {
     let fetch = || ring.fetch_send(index, qp_type, max_sge, &mut BytesMut::new());
-    let Ok(wqe) = fetch() else { return };
+    let Ok(mut wqe) = fetch() else { return };
+    // These take no data, so the encoder writes none. The engine refuses what a ring holds.
+    if let Operation::Bind(_) | Operation::LocalInvalidate { .. } | Operation::Flush { .. } =
+        wqe.request.operation
+    {
+        wqe.data = Data::Sges(Sges::new());
+    }
     let (payload, fits) = match &wqe.data {
         Data::Sges(sges) => (Payload::Sges(sges), sges.len() <= max_sge as usize),
         Data::Inline(bytes) => (Payload::Inline(bytes), bytes.len() < stride as usize),
