@@ -177,3 +177,44 @@ fn with_few_descriptors_a_surplus_client_is_refused_and_the_daemon_goes_on() {
         fabric.run("-- ibv_devinfo").status.success()
     });
 }
+
+#[test]
+fn with_few_descriptors_contexts_share_a_bell_that_outlives_its_first_owner() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    use softhca_control::{FabricInfo, Request};
+    use softhca_provider::*;
+    crate::harness::in_fabric("", || {
+        let endpoint = Endpoint::from_env().unwrap();
+        let FabricInfo { pid, .. } = endpoint.connect().unwrap().call(&Request::Fabric).unwrap();
+        let limit = Rlimit {
+            current: Some(512),
+            maximum: Some(512),
+        };
+        prlimit(Pid::from_raw(pid.cast_signed()), Resource::Nofile, limit).unwrap();
+        // At four descriptors each, these would not fit.
+        let mut contexts = Vec::from_iter((0..130).map(|_| endpoint.open_first().unwrap()));
+        let context = contexts.pop().unwrap();
+        drop(contexts);
+
+        let (pd, cq) = (context.alloc_pd().unwrap(), context.create_cq(1).unwrap());
+        let caps = QpCaps {
+            max_send_wr: 1,
+            ..QpCaps::default()
+        };
+        let qp = pd
+            .create_qp(&QpOptions::new(QpType::Uc, &cq, caps))
+            .unwrap();
+        qp.connect(&Path::new(context.address().unwrap(), qp.qp_num()))
+            .unwrap();
+        crate::harness::wait_until("the daemon sleeps", || {
+            let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+            let mut states =
+                threads.map(|thread| std::fs::read_to_string(thread?.path().join("stat")));
+            states.all(|state| state.is_ok_and(|state| state.contains(") S ")))
+        });
+        let send = signaled(1, Operation::Send { imm: None });
+        qp.post_send(&send, Payload::Sges(&[])).unwrap();
+        let cqe = cq.wait(crate::harness::TIME_LIMIT).unwrap();
+        assert_eq!(cqe.status, WcStatus::Success);
+    });
+}

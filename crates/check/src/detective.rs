@@ -45,6 +45,8 @@ pub struct Detective {
     /// The last fault rule to touch each QP's traffic, with its order among the clues.
     rules: Recent<Qpn, (u64, Arc<str>)>,
     order: u64,
+    /// The order at the last [`Self::forget_gone`].
+    swept: u64,
     searches: u32,
     searches_renew: Instant,
 }
@@ -57,6 +59,20 @@ impl Detective {
     pub fn blame(&mut self, qpn: Qpn, rule: Arc<str>) {
         self.order += 1;
         self.rules.insert(qpn, (self.order, rule));
+    }
+
+    /// Forgets what concerns only QPs that are gone. What is newer than the last call stays, since
+    /// a QP that is not named in it may yet ask.
+    pub fn forget_gone(&mut self, scene: &impl Scene) {
+        let swept = std::mem::replace(&mut self.swept, self.order);
+        let exists = |qpn| qpn == Self::MANY || scene.device_of(qpn).is_some();
+        self.rules
+            .retain(|&qpn, &(order, _)| order > swept || exists(qpn));
+        self.clues.retain(|place, clue| {
+            let (Place::Destination(_, qpn) | Place::Connection { requester: qpn, .. }) = *place;
+            let sender = clue.sender.map(|sender| sender.end.qp.qpn);
+            clue.order > swept || exists(qpn) || sender.is_some_and(exists)
+        });
     }
 
     /// Everything that is known about an incident. They must come in the order of their happening.
@@ -257,4 +273,68 @@ fn other_device(cause: Cause, address: Gid, scene: &impl Scene) -> Option<Eviden
         device,
         address,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use softhca_types::ClientId;
+
+    use super::*;
+    use crate::Process;
+
+    /// A fabric with one QP.
+    struct Only(Qpn);
+
+    impl Scene for Only {
+        fn process(&self, _: ClientId) -> Process {
+            Process::default()
+        }
+
+        fn has_address(&self, _: Gid) -> bool {
+            true
+        }
+
+        fn qp_at(&self, _: Gid, _: Qpn) -> Option<QpStatus> {
+            None
+        }
+
+        fn device_of(&self, qpn: Qpn) -> Option<&str> {
+            (qpn == self.0).then_some("softhca0")
+        }
+
+        fn sender_to(&self, _: &Route, _: Qpn) -> Option<QpStatus> {
+            None
+        }
+    }
+
+    #[test]
+    fn notes_on_a_destroyed_qp_last_for_one_more_sweep() {
+        let (mut detective, scene, route) = (Detective::default(), Only(Qpn(7)), Route::default());
+        for qpn in [Qpn(7), Qpn(8)] {
+            let subject = Subject::Dropped {
+                opcode: Default::default(),
+                route,
+                dest_qp: qpn,
+                src_qp: None,
+            };
+            let incident = Incident {
+                qp: None,
+                peer: None,
+                subject,
+                cause: Cause::Injected,
+            };
+            detective.blame(qpn, "drop".into());
+            detective.explain(Instant(0), incident, &scene);
+        }
+        for kept in [[true, true], [true, false]] {
+            detective.forget_gone(&scene);
+            for (qpn, kept) in [Qpn(7), Qpn(8)].into_iter().zip(kept) {
+                let clue = detective.clues.get(&Place::Destination(route.dst, qpn));
+                assert_eq!(
+                    (detective.rule_on(qpn).is_some(), clue.is_some()),
+                    (kept, kept)
+                );
+            }
+        }
+    }
 }

@@ -31,6 +31,12 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.young.insert(key, value);
     }
 
+    pub(crate) fn retain(&mut self, keep: impl Fn(&K, &V) -> bool) {
+        for generation in [&mut self.young, &mut self.old] {
+            generation.retain(|key, value| keep(key, value));
+        }
+    }
+
     pub(crate) fn get(&self, key: &K) -> Option<&V> {
         self.young.get(key).or_else(|| self.old.get(key))
     }

@@ -1,5 +1,6 @@
 //! How time and the daemon's memory grow with QPs, regions and clients. `scripts/bench-scale` runs it.
 
+#[expect(dead_code, reason = "only the soak test looks at the heap")]
 mod common;
 
 use std::io::{BufRead, BufReader, Read};

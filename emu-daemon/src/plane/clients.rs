@@ -1,10 +1,12 @@
 //! Processes opening, joining and leaving contexts.
 
 use std::cell::Cell;
-use std::os::fd::OwnedFd;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use rustix::process::{Resource, getrlimit};
 use softhca_control::{ABI, DeviceInfo, Hello, Opened, Welcome};
 use softhca_hca::{Destroyed, Drain, Owner};
 use softhca_queue::{ContextPage, SharedMemory};
@@ -31,6 +33,14 @@ pub(super) struct Context {
     pub(super) id: ContextId,
     pub(super) device: DeviceId,
     pub(super) page: ContextPage,
+    bell: Bell,
+}
+
+/// The eventfd through which a context wakes the data plane.
+#[derive(Clone)]
+struct Bell {
+    fd: Arc<OwnedFd>,
+    token: Token,
 }
 
 /// One process's use of one context.
@@ -95,12 +105,9 @@ impl Fabric {
         let failed = |error| Refusal::io("open a context in the daemon", error);
         let (memory, page_fd) = SharedMemory::create(ContextPage::BYTES).map_err(failed)?;
         let (events, events_fd) = EventPipe::new().map_err(failed)?;
-        let bell = super::new_bell().map_err(failed)?;
-        let fds = vec![page_fd, bell.try_clone().map_err(failed)?, events_fd];
+        let (bell, bell_fd) = self.bell_for(id).map_err(failed)?;
+        let fds = vec![page_fd, bell_fd, events_fd];
 
-        self.backend
-            .watch(Arc::new(bell), Token::Bell(id.0))
-            .map_err(failed)?;
         self.pipes.insert(PipeId::Async(id), events);
         let page = ContextPage::new(memory);
         page.presence().announce_awake(self.idle.cpu);
@@ -108,11 +115,27 @@ impl Fabric {
             id,
             device: device.id,
             page,
+            bell,
         });
         let client = self
             .add_client(peer, id, device.id)
             .inspect_err(|_| self.remove_context(id))?;
         Ok((client, Opened { abi, device }, fds))
+    }
+
+    /// A watched bell, and the client's descriptor for it. Once half of the daemon's descriptors
+    /// are in use, new contexts share one, which leaves room for a third more of them.
+    fn bell_for(&mut self, id: ContextId) -> io::Result<(Bell, OwnedFd)> {
+        let (fd, token) = (Arc::new(super::new_bell()?), Token::Bell(id.0));
+        // A new descriptor gets the lowest free number.
+        let in_use = u64::from(fd.as_raw_fd().cast_unsigned());
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        if let Some(Context { bell, .. }) = self.contexts.last().filter(|_| in_use > limit / 2) {
+            return Ok((bell.clone(), bell.fd.try_clone()?));
+        }
+        let copy = fd.try_clone()?;
+        self.backend.watch(fd.clone(), token)?;
+        Ok((Bell { fd, token }, copy))
     }
 
     /// Adds a forked child to the context whose `cmd_fd` it has inherited.
@@ -234,15 +257,26 @@ impl Fabric {
         let Some(at) = self.contexts.iter().position(|context| context.id == id) else {
             return;
         };
-        let device = self.contexts.swap_remove(at).device;
+        let Context { device, bell, .. } = self.contexts.swap_remove(at);
         let destroyed = self.device_mut(device).remove_context(id);
         let _ = self.release(device, destroyed);
         self.pipes.remove(&PipeId::Async(id));
-        self.backend.unwatch(Token::Bell(id.0));
+        if self
+            .contexts
+            .iter()
+            .all(|other| other.bell.token != bell.token)
+        {
+            self.backend.unwatch(bell.token);
+        }
     }
 
     /// Frees the daemon's part of objects that the device has destroyed.
     pub(super) fn release(&mut self, device: DeviceId, destroyed: Destroyed) -> Drain {
+        let qps = destroyed
+            .objects
+            .iter()
+            .filter(|(kind, _)| *kind == ObjectKind::Qp);
+        self.count_destroyed_qps(qps.count());
         for (kind, handle) in destroyed.objects {
             match kind {
                 ObjectKind::Channel => drop(self.pipes.remove(&PipeId::Channel(device, handle))),

@@ -10,9 +10,14 @@ use softhca_types::{ClientId, Gid, Qpn, Reason, Refusal, RunId};
 use super::Fabric;
 use super::clients::Client;
 
+/// Notes on QPs outlive them, and are swept after so many have been destroyed.
+const SWEEP_AFTER: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Explainer {
     pub(super) detective: Detective,
+    /// QPs destroyed since the last sweep.
+    destroyed: usize,
     runs: FxHashMap<RunId, Record>,
 }
 
@@ -86,6 +91,19 @@ impl Fabric {
         }
     }
 
+    /// Keeps the memory of rules and reasons in proportion to the QPs that exist.
+    pub(super) fn count_destroyed_qps(&mut self, count: usize) {
+        self.explainer.destroyed += count;
+        if self.explainer.destroyed >= SWEEP_AFTER {
+            self.explainer.destroyed = 0;
+            self.explainer.detective.forget_gone(&View {
+                devices: &self.devices,
+                clients: &self.clients,
+            });
+            self.forget_selections();
+        }
+    }
+
     #[cold]
     pub(super) fn explain(&mut self, incident: Incident) {
         self.name_culprits();
@@ -93,7 +111,9 @@ impl Fabric {
             devices: &self.devices,
             clients: &self.clients,
         };
-        let Explainer { detective, runs } = &mut self.explainer;
+        let Explainer {
+            detective, runs, ..
+        } = &mut self.explainer;
         let account = detective.explain(self.now, incident, &view);
         self.checker.incident(&account, &view);
         let run = account.runs().next().map(|run| run.0);

@@ -112,6 +112,12 @@ impl Fabric {
         }
     }
 
+    /// Drops what the rules have noted about QPs that are gone.
+    pub(super) fn forget_selections(&mut self) {
+        let exists = |device, qpn| self.device(device).qp_status(qpn).is_some();
+        self.faults.rules.borrow_mut().forget_gone(exists);
+    }
+
     /// Does what is due, and returns whether there was anything.
     #[inline]
     pub(super) fn serve_faults(&mut self) -> bool {

@@ -9,9 +9,6 @@ use softhca_fault::{Book, Party, QpIdentity, RuleId, Selection, VerbSet};
 use softhca_hca::QpInfo;
 use softhca_types::{ClientId, DeviceId, EventType, FabricConfig, Qpn, RunId};
 
-/// Selections outlive their QPs, so they are all dropped when there are this many.
-const MAX_SELECTIONS: usize = 1 << 18;
-
 pub(super) struct Rules {
     pub(super) book: Book,
     /// Each device with no process.
@@ -86,6 +83,11 @@ impl Rules {
 
     pub(super) fn remove_client(&mut self, client: ClientId) {
         self.clients.remove(&client);
+    }
+
+    pub(super) fn forget_gone(&mut self, exists: impl Fn(DeviceId, Qpn) -> bool) {
+        self.selections
+            .retain(|&(device, qpn), _| exists(device, qpn));
     }
 
     pub(super) fn set_cm_port(
@@ -164,7 +166,7 @@ impl Rules {
         qpn: Qpn,
         info: impl FnOnce() -> Option<QpInfo>,
     ) -> Rc<Selection> {
-        if self.selected_in != self.book.generation() || self.selections.len() == MAX_SELECTIONS {
+        if self.selected_in != self.book.generation() {
             self.selected_in = self.book.generation();
             self.selections.clear();
         }
