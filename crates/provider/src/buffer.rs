@@ -94,10 +94,10 @@ impl Buffer {
                 continue;
             }
             // The device may be writing the rest of the word.
-            word.update(Release, Acquire, |old| {
+            let _ = word.fetch_update(Release, Acquire, |old| {
                 let mut new = old.to_ne_bytes();
                 new[within.clone()].copy_from_slice(&bytes[part.clone()]);
-                u64::from_ne_bytes(new)
+                Some(u64::from_ne_bytes(new))
             });
         }
     }
