@@ -158,7 +158,7 @@ fn a_command_that_daemonizes_can_still_open_the_device() {
 #[test]
 fn a_stopped_daemon_delays_a_run_but_does_not_fail_it() {
     let fabric = Fabric::with_daemon(sandbox(), "softhca daemon");
-    fabric.daemon.signal(Signal::STOP);
+    fabric.daemon.stop();
     let run = fabric.start("-- one_sided both");
     std::thread::sleep(std::time::Duration::from_secs(2));
     fabric.daemon.signal(Signal::CONT);

@@ -62,6 +62,31 @@ static void inherit(void)
 	destroy(&b);
 }
 
+/* A process loses its memory before its connection, and one with much memory long before. */
+static void killed_under_traffic(void)
+{
+	struct { uint32_t qp_num, rkey; char *bytes; } theirs;
+	struct end own = end_on(open_device());
+	int link[2];
+	CHECK(!pipe(link));
+	pid_t child = fork();
+	if (!child) {
+		struct end end = end_on(open_device());
+		connect_to(end.qp, own.qp->qp_num);
+		CHECK(mmap(NULL, 64 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) != MAP_FAILED);
+		theirs.qp_num = end.qp->qp_num, theirs.rkey = end.mr->rkey, theirs.bytes = end.bytes;
+		CHECK(write(link[1], &theirs, sizeof(theirs)) == sizeof(theirs));
+		pause();
+	}
+	CHECK(read(link[0], &theirs, sizeof(theirs)) == sizeof(theirs));
+	connect_to(own.qp, theirs.qp_num);
+	enum ibv_wc_status status;
+	int done = 0;
+	while (!(status = rdma(&own, IBV_WR_RDMA_WRITE, 8, theirs.bytes, theirs.rkey)))
+		CHECK(++done != 10 || !kill(child, SIGKILL));
+	CHECK(status == IBV_WC_RETRY_EXC_ERR && wait(NULL) == child);
+}
+
 static void killed(void)
 {
 	int hold[2];
@@ -147,6 +172,7 @@ int main(int argc, char **argv)
 {
 	CASE(inherit);
 	CASE(killed);
+	CASE(killed_under_traffic);
 	CASE(xrc);
 	errx(2, "no such case");
 }

@@ -62,6 +62,19 @@ fn posting_and_polling_allocate_nothing() {
 }
 
 #[test]
+fn posting_and_polling_make_no_system_call_while_the_daemon_is_awake() {
+    let fabric = crate::harness::Fabric::new("");
+    fabric.compile("system_calls", "");
+    let mut program = fabric.start("-- sh -c 'system_calls || echo done, but killed'");
+    program.wait_for("ready");
+    fabric.daemon.stop();
+    program.send_line("");
+    assert_eq!(program.wait_for("done"), "");
+    fabric.daemon.signal(rustix::process::Signal::CONT);
+    program.finish().success();
+}
+
+#[test]
 fn names_rates_and_conversions_are_those_of_the_stock_library() {
     let sandbox = Sandbox::new();
     sandbox.compile("conversions", "-ldl");

@@ -52,6 +52,11 @@ fn the_peer_of_a_killed_process_runs_out_of_retries_even_if_its_child_lives() {
 }
 
 #[test]
+fn the_peer_of_a_dying_process_is_not_told_of_a_bad_address() {
+    c_case("processes", "--timer-scale 0.05", "killed_under_traffic");
+}
+
+#[test]
 fn when_the_daemon_dies_work_is_flushed_calls_return_and_destroys_succeed() {
     for case in ["polling", "blocked"] {
         let fabric = Fabric::new("");

@@ -12,7 +12,7 @@ use copier::{Copier, Target};
 pub(crate) use mapped::Mapping;
 pub(crate) use process::{Process, is_proc_file};
 use rustc_hash::FxHashMap;
-use softhca_hca::{Dma, Progress, Space, Transfer, TransferId};
+use softhca_hca::{Dma, Piece, Progress, Space, Transfer, TransferId};
 use softhca_types::{DeviceId, Placement};
 use worker::Worker;
 
@@ -33,6 +33,8 @@ pub(crate) struct Memory {
     targets: FxHashMap<Space, Target>,
     /// The slow spaces, each with its worker once it has needed one.
     workers: FxHashMap<Space, Option<Worker>>,
+    /// Transfers that failed because the process of this space has ended.
+    stranded: Vec<(Space, DeviceId, TransferId, Transfer)>,
     last: u32,
     copier: Copier,
     returner: Returner,
@@ -43,6 +45,7 @@ impl Memory {
         Self {
             targets: [(Space::NULL, Target::Null)].into_iter().collect(),
             workers: FxHashMap::default(),
+            stranded: Vec::new(),
             last: Space::NULL.0,
             copier: Copier::new(placement, seed),
             returner,
@@ -75,6 +78,30 @@ impl Memory {
         self.workers.remove(&spaces.slow);
         self.targets.remove(&spaces.slow);
         self.targets.remove(&spaces.quick);
+        let own = |(space, ..): &mut (Space, _, _, _)| [spaces.quick, spaces.slow].contains(space);
+        for (_, device, id, transfer) in self.stranded.extract_if(.., own) {
+            (self.returner)(device, id, transfer);
+        }
+    }
+
+    /// A process loses its memory a moment before its connection closes. Its peers must not take
+    /// that for a bad address, so a transfer that ran into it is kept until the process is removed.
+    #[inline]
+    pub(crate) fn conclude(
+        &mut self,
+        device: DeviceId,
+        id: TransferId,
+        transfer: &mut Transfer,
+    ) -> Progress {
+        if let Some(&Piece { space, .. }) = transfer.pieces.get(transfer.done)
+            && let Some(Target::Process(process)) = self.targets.get(&space)
+            && process.has_ended()
+        {
+            self.stranded
+                .push((space, device, id, std::mem::take(transfer)));
+            return Progress::Later;
+        }
+        Progress::Done
     }
 
     /// The way that long copies to and from a process take.
@@ -150,6 +177,6 @@ impl Dma for DeviceDma<'_> {
             return Progress::Later;
         }
         memory.copier.run(transfer, &memory.targets);
-        Progress::Done
+        memory.conclude(self.device, id, transfer)
     }
 }

@@ -231,6 +231,11 @@ impl Process {
         }
     }
 
+    /// Whether the address space is gone. A hole gives an error, and no memory at all gives nothing.
+    pub(super) fn has_ended(&self) -> bool {
+        rustix::io::pread(&self.descriptor.0, &mut [0_u8], 0) == Ok(0)
+    }
+
     /// The kernel looks each range's pages up afresh, so small messages that lie close together
     /// are picked from one copy of all that they span.
     fn read_close_together(&self, ranges: &[Range], into: &mut BytesMut) -> Option<usize> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rustc_hash::{FxHashMap, FxHashSet};
-use softhca_hca::{Device, Event, Instant, Train};
+use softhca_hca::{Device, Event, Instant, Progress, Train};
 use softhca_queue::EventRecord;
 use softhca_types::{ClientId, ContextId, Counters, DeviceId, FabricConfig, Handle, Qpn, RunId};
 
@@ -80,10 +80,12 @@ impl Fabric {
         let mut backend = crate::io::probe()?;
         backend.watch(plane.0.bell.clone(), Token::Bell(0))?;
         let link = Link::new(config, allow, &mut *backend)?;
-        let returner = Arc::new(move |device, id, transfer| {
+        let returner = Arc::new(move |device, id, mut transfer| {
             plane.post(move |fabric| {
-                fabric.device_mut(device).handle_transfer(id, transfer);
-                fabric.answer_drained();
+                if fabric.memory.conclude(device, id, &mut transfer) == Progress::Done {
+                    fabric.device_mut(device).handle_transfer(id, transfer);
+                    fabric.answer_drained();
+                }
             });
         });
         let devices = config
