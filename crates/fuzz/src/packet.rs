@@ -8,7 +8,7 @@ use softhca_wire::{Envelope, Frame, Headers, Opcode, Packet, Position, Reth, Tra
 
 use crate::Target;
 use crate::input::{padded, record, records};
-use crate::victim::{Area, MTU, TYPES, Victim};
+use crate::victim::{Aim, Area, MTU, TYPES, Victim};
 
 /// A packet survives the wire, its ICRC notices damage, and it reaches only what a key allows.
 pub const PACKET: Target = Target { check, seeds };
@@ -139,7 +139,7 @@ fn post(victim: &mut Victim, [kind, length]: [u8; 2]) {
     }
 }
 
-/// Each opcode where it belongs in a message, aimed at the last bytes of each area in turn.
+/// Each opcode where it belongs in a message, aimed at each area in turn.
 fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for (index, &opcode) in Opcode::ALL.iter().enumerate() {
@@ -157,7 +157,7 @@ fn seeds() -> Vec<Vec<u8>> {
             name if name.contains("atomic") || name.contains("swap") || name.contains("add") => 8,
             _ => positions.len() * MTU,
         };
-        for area in Area::ALL {
+        for aim in Area::aims() {
             let setup = TYPES.iter().position(|it| *it == qp_type).unwrap() | (index % 4) << 2;
             let own = if length == 8 { 3 } else { 2 };
             let mut seed = vec![setup as u8];
@@ -176,7 +176,7 @@ fn seeds() -> Vec<Vec<u8>> {
                 } else {
                     *sibling.unwrap()
                 };
-                seed.extend(record(DATAGRAM, &datagram(opcode, area, length)));
+                seed.extend(record(DATAGRAM, &datagram(opcode, aim, length)));
             }
             seed.extend(record(WAIT, &[20]));
             seeds.push(seed);
@@ -185,9 +185,8 @@ fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-fn datagram(opcode: Opcode, area: Area, length: usize) -> Vec<u8> {
-    let Remote { addr, rkey } = area.name();
-    let va = addr + (area.range().count() - length) as u64;
+fn datagram(opcode: Opcode, aim: Aim, length: usize) -> Vec<u8> {
+    let Remote { addr: va, rkey } = aim.last(length as u32);
     let mut headers = Headers {
         ack_request: true,
         reth: Reth {

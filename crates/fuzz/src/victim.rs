@@ -70,6 +70,19 @@ impl Area {
         }
     }
 
+    /// What seeds aim at: the end of each area, and one byte past that of a region and a window.
+    pub(crate) fn aims() -> impl Iterator<Item = Aim> {
+        let ends = Self::ALL.map(|area| (area, 0)).into_iter();
+        ends.chain([(Self::Open, 1), (Self::Window, 1)])
+            .map(|(area, past)| {
+                let Remote { addr, rkey } = area.name();
+                Aim {
+                    end: addr + area.range().count() as u64 + past,
+                    rkey,
+                }
+            })
+    }
+
     fn access(self) -> Access {
         let all = Access::LOCAL_WRITE | Access::REMOTE | Access::FLUSH_GLOBAL;
         match self {
@@ -77,6 +90,21 @@ impl Area {
             Self::ZeroBased => all | Access::ZERO_BASED,
             Self::Local => Access::LOCAL_WRITE | Access::MW_BIND,
             _ => all,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Aim {
+    end: u64,
+    pub(crate) rkey: Key,
+}
+
+impl Aim {
+    pub(crate) fn last(self, bytes: u32) -> Remote {
+        Remote {
+            addr: self.end - u64::from(bytes),
+            rkey: self.rkey,
         }
     }
 }

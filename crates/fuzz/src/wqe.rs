@@ -10,7 +10,7 @@ use softhca_types::{QpType, SendFlags};
 use crate::Target;
 use crate::input::{padded, record, records};
 use crate::node::{OWNER, Qp};
-use crate::victim::{Area, TYPES, Victim};
+use crate::victim::{Aim, Area, TYPES, Victim};
 
 /// What is decoded fits what was granted and encodes to the same, and reaches only its regions.
 pub const WQE: Target = Target { check, seeds };
@@ -162,17 +162,18 @@ fn seeds() -> Vec<Vec<u8>> {
             };
             encode(tag, &|ring| ring.stage_send(0, &request, payload))
         };
-        let sge = |area: Area, length| {
-            let Remote { addr, rkey } = area.name();
+        let open = Area::aims().next().unwrap();
+        let sge = |aim: Aim, length| {
+            let Remote { addr, rkey } = aim.last(length);
             Sge {
                 addr,
                 length,
                 lkey: rkey.0,
             }
         };
-        for area in Area::ALL {
-            let (remote, rkey) = (area.name(), area.name().rkey);
-            let (long, word) = ([sge(Area::Open, 300), sge(area, 300)], [sge(Area::Open, 8)]);
+        for aim in Area::aims() {
+            let (remote, rkey) = (aim.last(600), aim.rkey);
+            let (long, word) = ([sge(open, 300), sge(aim, 300)], [sge(open, 8)]);
             let (long, word, none) = (
                 Payload::Sges(&long),
                 Payload::Sges(&word),
@@ -221,9 +222,9 @@ fn seeds() -> Vec<Vec<u8>> {
                 if victim.qp_type != QpType::Ud {
                     seed.extend(send(SEND | FAR, Operation::Bind(victim.bind()), none));
                 }
-                for (tag, area) in [(RECEIVE | FAR, Area::Open), (RECEIVE, area)] {
+                for (tag, aim) in [(RECEIVE | FAR, open), (RECEIVE, aim)] {
                     seed.extend(encode(tag, &|ring| {
-                        ring.stage_recv(0, 0, &[sge(area, 1024)])
+                        ring.stage_recv(0, 0, &[sge(aim, 1024)])
                     }));
                 }
                 seed.extend(

@@ -13,7 +13,7 @@ fn holds(target: Target) {
     // Many seeds are meant to be refused.
     let deep = seeds.iter().filter(|seed| (target.check)(seed)).count();
     assert!(
-        4 * deep > seeds.len(),
+        5 * deep > seeds.len(),
         "only {deep} of {} seeds get anywhere",
         seeds.len()
     );
