@@ -153,7 +153,7 @@ impl Drop for PlaneThread {
     }
 }
 
-/// An eventfd that wakes the data plane. Each context has its own, so none can swallow another's.
+/// An eventfd that wakes the data plane.
 fn new_bell() -> std::io::Result<OwnedFd> {
     Ok(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)
 }
