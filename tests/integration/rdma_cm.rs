@@ -215,12 +215,11 @@ fn qperf_passes_on_infiniband() {
 #[test]
 fn fio_moves_data_in_every_mode() {
     let fabric = Fabric::new("");
-    let fio = "-- fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m --iodepth=4";
+    let fio = "-- fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=4m";
+    // fio allows no RNR retry, so its server must have a receive for every block from the start.
+    let server = format!("{fio} --rw=read --iodepth=64");
     for verb in ["write", "read", "send"] {
-        let client = format!("{fio} --rw=write --hostname=127.0.0.1 --verb={verb}");
-        assert_crossed(
-            &fabric.serve_cm(&format!("{fio} --rw=read"), &client),
-            4 << 20,
-        );
+        let client = format!("{fio} --rw=write --iodepth=4 --hostname=127.0.0.1 --verb={verb}");
+        assert_crossed(&fabric.serve_cm(&server, &client), 4 << 20);
     }
 }

@@ -140,6 +140,7 @@ impl Fabric {
             self.wait(Some(Duration::ZERO))?;
         }
         self.link.look_for_late();
+        self.link.handle_time(self.now);
         let mut worked = self.link.exchange(&mut *self.backend, &mut self.devices)?;
         worked |= self.serve_faults();
         for device in &mut self.devices {
@@ -165,7 +166,6 @@ impl Fabric {
             }
             worked = true;
         }
-        self.link.handle_time(self.now);
         if !self.full_pipes.is_empty() {
             self.full_pipes
                 .retain(|id| self.pipes.get_mut(id).is_some_and(|pipe| !pipe.flush()));
