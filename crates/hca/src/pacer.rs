@@ -2,9 +2,9 @@
 
 use crate::time::Instant;
 
-/// The most that one QP reads in one turn. It bounds the wait of the others, and the bytes stay
-/// in the cache until they are written.
-pub(crate) const QUANTUM: u32 = 256 * 1024;
+/// The most that one QP reads in one turn. It bounds the wait of the others to a quarter of a
+/// millisecond or so; less than this costs bandwidth.
+pub(crate) const QUANTUM: u32 = 1024 * 1024;
 
 /// A paced QP sends bursts that last this long.
 const BURST_NANOS: u64 = 100_000;

@@ -13,7 +13,7 @@ use super::placement::Placer;
 use super::process::{Process, Range, Reach, append};
 
 /// Holds one turn's reads, and is used again once their packets are gone.
-const STAGING: usize = 320 * 1024;
+const STAGING: usize = 1088 * 1024;
 
 /// Long copies are fastest between addresses that are aligned alike.
 const ALIGNMENT: usize = 4096;

@@ -11,7 +11,7 @@ use crate::qp::Cx;
 const LOCAL_WINDOW: u64 = 256;
 
 /// What a request costs of a turn's budget at least, so that a turn has a bounded number.
-const MIN_COST: u32 = 2048;
+const MIN_COST: u32 = 8192;
 
 /// Why a requester issues no more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
