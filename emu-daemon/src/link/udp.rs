@@ -23,9 +23,6 @@ const MAX_SEND: usize = 65_000;
 /// What the kernel charges a socket's buffer for a datagram beyond its bytes, at most.
 const OVERHEAD: usize = 1024;
 
-/// The most that is sent before it is received, so that it is still in the cache then.
-const MAX_UNRECEIVED: usize = 384 * 1024;
-
 /// Loopback nearly always delivers during the send, so private sockets are not watched, which
 /// would cost a wake-up for each datagram. What is late is looked for at this interval, and after
 /// this many looks a firewall has eaten it.
@@ -121,10 +118,7 @@ impl Udp {
 
     #[inline]
     fn may_send(&self) -> bool {
-        self.unreceived
-            < (self.sockets.buffer / 2)
-                .saturating_sub(MAX_SEND)
-                .clamp(1, MAX_UNRECEIVED)
+        self.unreceived < (self.sockets.buffer / 2).saturating_sub(MAX_SEND).max(1)
     }
 
     #[inline]
@@ -176,12 +170,24 @@ impl Udp {
         }
     }
 
-    /// Sends a batch, receives one, and gives each datagram of that to `arrive`. Returns whether
-    /// anything moved.
+    /// Sends what is queued as far as it may, and gives what it receives to `arrive`. Returns
+    /// whether anything moved.
     pub(super) fn exchange(
         &mut self,
         backend: &mut dyn Backend,
         mut arrive: impl FnMut(Arrival),
+    ) -> io::Result<bool> {
+        let mut moved = self.exchange_batch(backend, &mut arrive)?;
+        while !self.queue.is_empty() && self.may_send() {
+            moved |= self.exchange_batch(backend, &mut arrive)?;
+        }
+        Ok(moved)
+    }
+
+    fn exchange_batch(
+        &mut self,
+        backend: &mut dyn Backend,
+        arrive: &mut impl FnMut(Arrival),
     ) -> io::Result<bool> {
         while self.sends.len() < MAX_BATCH && self.may_send() && self.prepare_send() {}
         let mut shares = smallvec::SmallVec::<[(u32, usize); 4]>::new();
@@ -211,7 +217,7 @@ impl Udp {
             let indexes = first..first + count;
             first += count;
             let filled = indexes
-                .filter(|index| self.accept(number, *index, &mut arrive))
+                .filter(|index| self.accept(number, *index, arrive))
                 .count();
             moved |= filled > 0;
             // A socket is drained only once a receive has found nothing, or all of ours is back.

@@ -10,6 +10,9 @@ use crate::qp::Cx;
 /// Packets that one QP may have unacknowledged within the daemon.
 const LOCAL_WINDOW: u64 = 256;
 
+/// The same once its path has lost something, since all that follows a loss is sent in vain.
+const LOSSY_WINDOW: u64 = 64;
+
 /// What a request costs of a turn's budget at least, so that a turn has a bounded number.
 const MIN_COST: u32 = 8192;
 
@@ -39,6 +42,7 @@ impl Requester {
         match cx.qp.path.is_remote && cx.qp.transport.is_reliable() {
             _ if self.retry.is_probing() => 1,
             true => cx.resources.peers.limit(cx.qp.path.route.dst, &self.share),
+            false if self.retry.is_lossy() => LOSSY_WINDOW,
             false => LOCAL_WINDOW,
         }
     }

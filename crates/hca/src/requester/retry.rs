@@ -68,6 +68,11 @@ impl Retry {
         self.probing
     }
 
+    #[inline]
+    pub(super) fn is_lossy(&self) -> bool {
+        self.lossy
+    }
+
     pub(super) fn is_recovering(&self) -> bool {
         self.recovering
     }
