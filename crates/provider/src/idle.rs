@@ -59,8 +59,8 @@ fn spins() -> u32 {
     SPINS.load(Relaxed)
 }
 
-/// Called without the CQ's lock. `is_empty` looks again.
-pub(crate) fn found_nothing(context: &Shared, is_empty: impl FnOnce() -> bool) {
+/// Called without the CQ's lock. `is_empty` looks again. Returns whether it gave way.
+pub(crate) fn found_nothing(context: &Shared, is_empty: impl FnOnce() -> bool) -> bool {
     let polls = POLLS.get().wrapping_add(1);
     POLLS.set(polls);
     let now = clock_gettime(ClockId::MonotonicCoarse);
@@ -79,12 +79,14 @@ pub(crate) fn found_nothing(context: &Shared, is_empty: impl FnOnce() -> bool) {
         let pass = |seat| TURNS.with(|turns| turns.pass(cpu, &seat, NAP_FOR_DAEMON, is_unchanged));
         daemon.and(context.seats.of(cpu)).is_some_and(pass)
     };
+    context.link.probe_every(PROBE_MILLIS, now);
     if daemon.map_or_else(has_spun, |daemon| daemon == cpu) {
         let limit = daemon.map_or(NAP_FOR_PEER, |_| NAP_FOR_DAEMON);
         presence.nap(cpu, limit, || is_unchanged() && is_empty());
     } else if !has_passed() {
         // The daemon may be on this core's other hardware thread.
         (0..if polls < 16 { 1 } else { 8 }).for_each(|_| std::hint::spin_loop());
+        return false;
     }
-    context.link.probe_every(PROBE_MILLIS, now);
+    true
 }

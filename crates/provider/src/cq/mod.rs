@@ -141,41 +141,50 @@ impl Cq {
     pub fn poll_each(&self, max: usize, mut each: impl FnMut(usize, &Cqe)) -> Result<usize> {
         let context = &self.context;
         context.verb("ibv_poll_cq", || {
-            // Read first: only a ring that is empty after the daemon's death stays empty.
-            let gone = context.0.link.is_gone();
-            let state = self.lock();
-            let mut count = 0;
-            while count < max
-                && let Some((cqe, inline)) = state.ring.pop()
-            {
-                context.0.tools.completed();
-                if let Some(checker) = context.checker() {
-                    checker.polled(&cqe);
-                }
-                // A queue is unknown only if a forked child made it.
-                let source = state.sources.get(&cqe.queue);
-                if source.is_none_or(|(source, _)| source.retire(&cqe, context)) {
-                    if let Some((inline, _)) = inline.as_ref().zip(source) {
-                        sys::scatter(inline, cqe.byte_len);
-                    }
-                    each(count, &cqe);
-                    count += 1;
-                }
+            let mut count = self.take(max, &mut each);
+            // Programs take an empty poll to be fresh, as when they act on a disconnect after it.
+            if count == 0 && idle::found_nothing(&context.0, || self.lock().is_empty()) {
+                count = self.take(max, &mut each);
             }
-            if gone {
-                for cqe in state.flush().take(max - count) {
-                    context.0.tools.completed();
-                    each(count, &cqe);
-                    count += 1;
-                }
-            }
-            drop(state);
-            match count {
-                0 => idle::found_nothing(&context.0, || self.lock().is_empty()),
-                _ => idle::made_progress(),
+            if count > 0 {
+                idle::made_progress();
             }
             Ok(count)
         })
+    }
+
+    #[inline]
+    fn take(&self, max: usize, each: &mut impl FnMut(usize, &Cqe)) -> usize {
+        let context = &self.context;
+        // Read first: only a ring that is empty after the daemon's death stays empty.
+        let gone = context.0.link.is_gone();
+        let state = self.lock();
+        let mut count = 0;
+        while count < max
+            && let Some((cqe, inline)) = state.ring.pop()
+        {
+            context.0.tools.completed();
+            if let Some(checker) = context.checker() {
+                checker.polled(&cqe);
+            }
+            // A queue is unknown only if a forked child made it.
+            let source = state.sources.get(&cqe.queue);
+            if source.is_none_or(|(source, _)| source.retire(&cqe, context)) {
+                if let Some((inline, _)) = inline.as_ref().zip(source) {
+                    sys::scatter(inline, cqe.byte_len);
+                }
+                each(count, &cqe);
+                count += 1;
+            }
+        }
+        if gone {
+            for cqe in state.flush().take(max - count) {
+                context.0.tools.completed();
+                each(count, &cqe);
+                count += 1;
+            }
+        }
+        count
     }
 
     /// `ibv_req_notify_cq`: asks for one event when the next completion arrives.
