@@ -31,7 +31,9 @@ fn intern(index: usize, device: Device) -> Obj<ibv_device> {
         ibdev_path: c_text(&format!("/sys/class/infiniband/{}", device.name())),
         ..Default::default()
     };
-    *devices.push_mut(Obj::new(c, device))
+    let made = Obj::new(c, device);
+    devices.push(made);
+    made
 }
 
 #[unsafe(no_mangle)]
