@@ -86,7 +86,8 @@ fn a_full_disk_stops_the_capture_and_not_the_device() {
 #[test]
 fn on_a_shared_fabric_a_capture_holds_only_its_own_runs_packets() {
     let sandbox = Sandbox::new();
-    let mut captured = sandbox.start(
+    let mut captured = sandbox.start_under(
+        "env SOFTHCA_LOG=info",
         "--fabric lab --capture c.pcapng -- sh -c 'echo ready; read -r line; rping -s -S 64 -C 1'",
     );
     captured.wait_for("ready");
@@ -94,12 +95,11 @@ fn on_a_shared_fabric_a_capture_holds_only_its_own_runs_packets() {
         .run(&format!("--fabric lab -- {}", rping(TWO_PINGS)))
         .success();
     captured.send_line("");
-    crate::harness::wait_until("the server answers", || {
-        sandbox
-            .run("--fabric lab -- rping -c -a 127.0.0.1 -S 64 -C 1")
-            .status
-            .success()
-    });
+    // A request that came before the server listened would be nobody's, and so not captured.
+    captured.wait_for_log("is listening on");
+    sandbox
+        .run("--fabric lab -- rping -c -a 127.0.0.1 -S 64 -C 1")
+        .success();
     captured.finish().success();
     let ladder = sandbox
         .execute("softhca trace c.pcapng")

@@ -1,5 +1,5 @@
 //! Has the C compiler check each layout against the installed headers. To check another release
-//! of rdma-core, put its include directory in `CPATH`.
+//! of rdma-core, put its include directory in `CPATH`. `CC` names a cross compiler.
 
 use std::fmt::Write;
 use std::mem::offset_of;
@@ -32,7 +32,8 @@ fn cc(mode: &str, body: &str) -> Output {
     let includes = "#include <infiniband/sa.h>\n#include <rdma/ib_user_sa.h>\n\
                     #include <rdma/ib_user_verbs.h>\n";
     std::fs::write(&source, [includes, body].concat()).unwrap();
-    let output = Command::new("cc").arg(mode).arg(source.path()).output();
+    let compiler = std::env::var_os("CC").unwrap_or("cc".into());
+    let output = Command::new(compiler).arg(mode).arg(source.path()).output();
     let output = output.expect("a C compiler is installed");
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{errors}");
