@@ -18,7 +18,7 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 /// The exit status when softhca itself fails, as with `env` and `timeout`.
-pub(crate) const OWN_FAILURE: u8 = 125;
+pub const OWN_FAILURE: u8 = 125;
 
 const LEVELS: [(&str, LevelFilter); 6] = [
     ("off", LevelFilter::OFF),
@@ -44,12 +44,12 @@ fn readers() -> MutexGuard<'static, Readers> {
 }
 
 /// Tells the user something, whatever the log level.
-pub(crate) fn say(message: impl Display) {
+pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("softhca: {message}\n").as_bytes());
 }
 
 /// Labels and command lines are users' text. They must not steer a terminal or forge a line.
-pub(crate) fn printable(text: &str) -> impl Display {
+pub fn printable(text: &str) -> impl Display {
     std::fmt::from_fn(move |f| {
         text.chars().try_for_each(|c| match c.is_control() {
             true => write!(f, "{}", c.escape_default()),
@@ -63,11 +63,12 @@ pub(crate) fn parse_level(name: &str) -> Result<LevelFilter, String> {
 }
 
 /// The level that SOFTHCA_LOG asks for.
-pub(crate) fn own_level() -> LevelFilter {
+pub fn own_level() -> LevelFilter {
     readers().own
 }
 
-pub(crate) fn start() -> Result<()> {
+/// Sends this process's events where they belong from now on.
+pub fn start() -> Result<()> {
     let name = std::env::var("SOFTHCA_LOG").unwrap_or_default();
     readers().own = match name.as_str() {
         "" => LevelFilter::WARN,

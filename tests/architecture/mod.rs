@@ -30,8 +30,10 @@ fn modules(directory: &Path, path: &[String]) -> BTreeMap<Vec<String>, String> {
 }
 
 /// For each module, those that its `use` lines name. A child may use the types of its parents.
-fn imports(package: &str) -> BTreeMap<Vec<String>, BTreeSet<Vec<String>>> {
-    let modules = modules(&checkout(package).join("src"), &[]);
+fn imports(sources: &str) -> BTreeMap<Vec<String>, BTreeSet<Vec<String>>> {
+    let mut modules = modules(&checkout(sources), &[]);
+    // A binary is a crate of its own.
+    modules.retain(|path, _| path.first().is_none_or(|first| first != "bin"));
     let target = |own: &Vec<String>, line: &str| {
         let mut path = own.clone();
         for word in line
@@ -63,15 +65,16 @@ fn imports(package: &str) -> BTreeMap<Vec<String>, BTreeSet<Vec<String>>> {
 
 #[test]
 fn no_modules_import_each_other_in_a_circle() {
-    for package in [
-        "crates/hca",
-        "crates/fabric",
-        "crates/fault",
-        "crates/check",
-        "crates/sim",
-        "emu-daemon",
+    for sources in [
+        "crates/hca/src",
+        "crates/fabric/src",
+        "crates/fault/src",
+        "crates/check/src",
+        "crates/sim/src",
+        "emu-daemon/src",
+        "emu-daemon/src/bin/softhca",
     ] {
-        let mut left = imports(package);
+        let mut left = imports(sources);
         assert!(left.values().any(|imports| !imports.is_empty()));
         while let Some(free) = left.keys().find(|module| {
             let is_imported = left.values().any(|imports| imports.contains(*module));
@@ -82,7 +85,7 @@ fn no_modules_import_each_other_in_a_circle() {
         }) {
             left.remove(&free.clone());
         }
-        assert!(left.is_empty(), "{package}: {:?}", left.keys());
+        assert!(left.is_empty(), "{sources}: {:?}", left.keys());
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a QP's requester and responder both use.
 
 use crate::payload::Packet;
+use smallvec::SmallVec;
 use softhca_queue::{Cqe, Doorbell, InlineData, QpMemory, Sge};
 use softhca_types::{
     Access, Cause, Chaos, Counters, EventType, Handle, Psn, QpAttr, QpState, QpType, WcStatus,
@@ -40,7 +41,7 @@ pub(crate) struct Common {
     pub(crate) info: QpInfo,
     pub(crate) transport: Transport,
     /// Its handles. Only an XRC receive QP has more than one.
-    pub(crate) handles: Vec<(Owner, Handle)>,
+    pub(crate) handles: SmallVec<[(Owner, Handle); 1]>,
     pub(crate) domain: Domain,
     pub(crate) send_cq: Option<Handle>,
     pub(crate) recv_cq: Option<Handle>,

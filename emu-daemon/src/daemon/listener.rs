@@ -12,7 +12,7 @@ use softhca_control::{Reply, encode, send_some};
 use softhca_types::{Refusal, refusal, require};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::home;
+use crate::home;
 
 /// The most connections at once. A process has one for each context and each CM channel.
 const MAX_CONNECTIONS: usize = 16384;

@@ -1,36 +1,38 @@
 //! A daemon's life: it starts the data plane, accepts connections, and ends when its time has come.
 
-pub(crate) mod home;
 mod listener;
 mod spawn;
 
 use std::fs::File;
 use std::future::pending;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use listener::Listener;
 use rustix::process::{Resource, getrlimit, setrlimit};
-pub(crate) use spawn::{Spawned, spawn};
+pub use spawn::{Spawned, is_spawned, spawn};
 use tokio::io::AsyncReadExt;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::LocalSet;
 
-use crate::config::{Lifetime, Settings, Spec};
+use crate::home;
 use crate::server::{Server, Socket, keep_sysfs_current, serve_connection};
+use crate::spec::{Lifetime, Spec};
 use softhca_control::{NewRule, Request};
+use softhca_fault::Rule;
 
 /// Serves in the foreground. Once clients can connect, it prints the variable that they need.
-pub(crate) fn serve(spec: Spec, settings: Settings) -> Result<()> {
+pub fn serve(spec: Spec, faults: Vec<Rule>, capture: Option<&Path>) -> Result<()> {
     let socket = spec.socket.display().to_string();
     let mut daemon = Daemon::start(spec)?.with_context(|| {
         format!("a daemon already listens at {socket}; choose another --fabric or --socket")
     })?;
     let mut requests = daemon.server.requests();
-    for rule in settings.faults {
+    for rule in faults {
         rule.warning().inspect(|warning| crate::log::say(warning));
         let request = Request::FaultAdd(
             NewRule {
@@ -44,7 +46,7 @@ pub(crate) fn serve(spec: Spec, settings: Settings) -> Result<()> {
             .runtime
             .block_on(requests.answer(request, &mut Vec::new()))?;
     }
-    if let Some(path) = &settings.capture {
+    if let Some(path) = capture {
         let file = File::create(path)
             .with_context(|| format!("cannot create the capture {}", path.display()))?;
         daemon
@@ -53,7 +55,7 @@ pub(crate) fn serve(spec: Spec, settings: Settings) -> Result<()> {
     }
     println!("SOFTHCA_SOCKET={socket}");
     daemon.serve(None)?;
-    if settings.capture.is_some() {
+    if capture.is_some() {
         let ended = daemon
             .runtime
             .block_on(requests.answer(Request::EndCapture, &mut Vec::new()));
@@ -63,7 +65,8 @@ pub(crate) fn serve(spec: Spec, settings: Settings) -> Result<()> {
 }
 
 /// The other end of [`spawn`].
-pub(crate) fn serve_spawned() -> Result<()> {
+pub fn serve_spawned() -> Result<()> {
+    crate::log::start()?;
     // Ctrl-C at a debugger's prompt goes to the terminal's whole process group.
     rustix::process::setsid()?;
     crate::sys::SignalSet::of(&[]).block_only();

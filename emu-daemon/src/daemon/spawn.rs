@@ -14,21 +14,25 @@ use anyhow::{Context, Result};
 use softhca_control::{Connection, Reply, encode};
 use softhca_types::refusal;
 
-use crate::config::Spec;
+use crate::spec::Spec;
+
+/// The command line of a daemon that takes its orders from standard input.
+const ARGUMENTS: [&str; 2] = ["daemon", "--spawned"];
 
 /// A daemon that this process started.
-pub(crate) struct Spawned {
-    pub(crate) process: Child,
-    /// Keeps a daemon of [`Lifetime::WithStarter`](crate::config::Lifetime) alive, in whichever process.
-    pub(crate) lifeline: Connection,
+pub struct Spawned {
+    /// The daemon.
+    pub process: Child,
+    /// Keeps a daemon of [`Lifetime::WithStarter`](crate::Lifetime) alive, in whichever process.
+    pub lifeline: Connection,
 }
 
 /// Returns once a daemon listens at the socket: the new one, or with `None` one that already did.
-pub(crate) fn spawn(spec: &Spec) -> Result<Option<Spawned>> {
+pub fn spawn(spec: &Spec) -> Result<Option<Spawned>> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut process = Command::new(env::current_exe()?)
         .arg0("softhca")
-        .args(["daemon", "--spawned"])
+        .args(ARGUMENTS)
         .env_remove("LD_PRELOAD")
         .env_remove("SOFTHCA_LOG")
         .stdin(OwnedFd::from(theirs))
@@ -45,12 +49,17 @@ pub(crate) fn spawn(spec: &Spec) -> Result<Option<Spawned>> {
     listens.map(|_| None).context("cannot start a daemon")
 }
 
+/// Whether [`spawn`] has started this process.
+pub fn is_spawned() -> bool {
+    env::args_os().skip(1).eq(ARGUMENTS)
+}
+
 /// In the daemon: the socket to its starter, and what that asks for.
 pub(super) fn hear_starter() -> Result<(UnixStream, Spec)> {
     let starter = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut line = String::new();
-    BufReader::new(&starter).read_line(&mut line)?;
-    Ok((starter, serde_json::from_str(&line)?))
+    let mut line = Vec::new();
+    BufReader::new(&starter).read_until(b'\n', &mut line)?;
+    Ok((starter, serde_json::from_slice(&line)?))
 }
 
 pub(super) fn answer_starter(

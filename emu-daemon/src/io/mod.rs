@@ -63,8 +63,13 @@ pub(crate) trait Backend {
 /// The most messages of one exchange, in each direction.
 pub(crate) const MAX_BATCH: usize = 32;
 
+/// Says why the daemon would not use io_uring.
+pub fn try_uring() -> io::Result<()> {
+    open_uring().map(drop)
+}
+
 /// io_uring if this process may use it, unless `SOFTHCA_IO=epoll`. It must stay on this thread.
-pub(crate) fn try_uring() -> io::Result<Box<dyn Backend>> {
+fn open_uring() -> io::Result<Box<dyn Backend>> {
     match std::env::var_os("SOFTHCA_IO").is_some_and(|choice| choice == "epoll") {
         true => Err(io::Error::other("SOFTHCA_IO asks for it")),
         false => Ok(Box::new(uring::Uring::new()?)),
@@ -73,7 +78,7 @@ pub(crate) fn try_uring() -> io::Result<Box<dyn Backend>> {
 
 /// The best backend that can be had.
 pub(crate) fn probe() -> io::Result<Box<dyn Backend>> {
-    try_uring().or_else(|error| {
+    open_uring().or_else(|error| {
         tracing::debug!("epoll is used in place of io_uring: {error}");
         Ok(Box::new(epoll::Epoll::new()?))
     })

@@ -6,5 +6,5 @@ mod socket;
 mod sockets;
 mod udp;
 
-pub(crate) use socket::{WANTED_BUFFER, try_socket};
+pub use socket::{Granted, WANTED_BUFFER, try_socket};
 pub(crate) use udp::Link;

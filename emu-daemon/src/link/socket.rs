@@ -11,8 +11,8 @@ use libc::c_int;
 use socket2::{Domain, Protocol, Socket, Type};
 use softhca_types::Gid;
 
-/// The kernel grants less to a user who may not have this much.
-pub(crate) const WANTED_BUFFER: usize = 4 << 20;
+/// The size of a socket's buffers. The kernel grants less to a user who may not have this much.
+pub const WANTED_BUFFER: usize = 4 << 20;
 
 /// Soft-RoCE and adapters send IPv6 datagrams without a checksum.
 const UDP_NO_CHECK6_RX: c_int = 102;
@@ -82,12 +82,15 @@ impl Endpoint {
 }
 
 /// What the kernel grants a socket like the link's.
-pub(crate) struct Granted {
-    pub(crate) buffer: usize,
-    pub(crate) segments: bool,
+pub struct Granted {
+    /// The size of the receive buffer.
+    pub buffer: usize,
+    /// Whether the kernel can cut one send into datagrams.
+    pub segments: bool,
 }
 
-pub(crate) fn try_socket(ip: IpAddr) -> io::Result<Granted> {
+/// Makes a socket as the daemon would.
+pub fn try_socket(ip: IpAddr) -> io::Result<Granted> {
     let Endpoint {
         buffer, segments, ..
     } = Endpoint::bind((ip, 0).into(), ip.into(), false)?;

@@ -28,10 +28,10 @@ use super::rings::Rings;
 use super::verb_host::{Machine, Resident};
 use super::waiters::Waiters;
 use crate::clock;
-use crate::config::{Lifetime, Spec};
 use crate::dma::{Process, Spaces};
 use crate::io::{Backend, Token};
 use crate::link::Link;
+use crate::spec::{Lifetime, Spec};
 
 /// How many times each device works before doorbells, timers and the control plane are heard again,
 /// unless one makes a long copy.

@@ -26,7 +26,7 @@ pub(crate) use event_loop::{EventLoop, Peer};
 use inbox::Inbox;
 use tokio::sync::oneshot;
 
-use crate::config::Spec;
+use crate::spec::Spec;
 
 /// How other threads reach the data plane.
 #[derive(Clone)]

@@ -23,8 +23,8 @@ use softhca_fabric::{Response, Session};
 use softhca_types::Refusal;
 use tokio::net::UnixStream;
 
-use crate::config::Spec;
 use crate::plane::{Plane, PlaneThread};
+use crate::spec::Spec;
 
 /// How far the sysfs tree may lag for readers that do not ask for it to be written: when work
 /// begins, and once that has gone on.

@@ -11,11 +11,13 @@ use rustix::process::Signal;
 
 use super::checked;
 
+/// A signal mask.
 #[derive(Clone, Copy)]
-pub(crate) struct SignalSet(libc::sigset_t);
+pub struct SignalSet(libc::sigset_t);
 
 impl SignalSet {
-    pub(crate) fn of(signals: &[Signal]) -> Self {
+    /// These and no others.
+    pub fn of(signals: &[Signal]) -> Self {
         // SAFETY: zeros are the empty set, and adding to it touches nothing else.
         unsafe {
             let mut set = zeroed();
@@ -27,12 +29,12 @@ impl SignalSet {
     }
 
     /// Blocks these too in this thread, and returns what was blocked before.
-    pub(crate) fn block(&self) -> Self {
+    pub fn block(&self) -> Self {
         self.change_mask(libc::SIG_BLOCK)
     }
 
     /// Blocks these and no others in this thread.
-    pub(crate) fn block_only(&self) {
+    pub fn block_only(&self) {
         self.change_mask(libc::SIG_SETMASK);
     }
 
@@ -45,10 +47,11 @@ impl SignalSet {
 }
 
 /// Takes pending signals, which must be blocked. It never waits.
-pub(crate) struct SignalFd(OwnedFd);
+pub struct SignalFd(OwnedFd);
 
 impl SignalFd {
-    pub(crate) fn new(signals: &[Signal]) -> io::Result<Self> {
+    /// For these signals.
+    pub fn new(signals: &[Signal]) -> io::Result<Self> {
         let (set, flags) = (
             SignalSet::of(signals),
             libc::SFD_NONBLOCK | libc::SFD_CLOEXEC,
@@ -61,7 +64,7 @@ impl SignalFd {
     }
 
     /// The number of a pending signal, and the pid of its sender.
-    pub(crate) fn take(&self) -> io::Result<Option<[u32; 2]>> {
+    pub fn take(&self) -> io::Result<Option<[u32; 2]>> {
         const FIELDS: [usize; 2] = [
             offset_of!(signalfd_siginfo, ssi_signo),
             offset_of!(signalfd_siginfo, ssi_pid),
@@ -82,14 +85,14 @@ impl AsFd for SignalFd {
 }
 
 /// Gives a signal its default action.
-pub(crate) fn restore_default(signal: Signal) {
+pub fn restore_default(signal: Signal) {
     // SAFETY: no handler is installed.
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
 }
 
 /// Makes a write past `ulimit -f` fail, where it would kill. Unlike ignoring the signal, a handler
 /// is not passed on to commands.
-pub(crate) fn survive_file_size_limit() {
+pub fn survive_file_size_limit() {
     extern "C" fn ignore(_: c_int) {}
     // SAFETY: the handler does nothing.
     unsafe {

@@ -150,7 +150,7 @@ impl Flow {
                 .div_duration_f64(with.alpha_timer)
                 .floor()
                 + 1.0;
-            self.alpha *= (1.0 - with.g).powf(periods);
+            self.alpha *= (1.0 - with.g).powi(periods as i32);
             self.alpha_due = self.alpha_due + with.alpha_timer.mul_f64(periods);
         }
         while self.rate_due <= now && self.current < 0.9999 * with.line_rate {

@@ -84,7 +84,9 @@ impl Action for Chaotic {
     /// the rest spread evenly over four powers of ten.
     fn fire(&self, firing: Firing<'_>, verdict: &mut Verdict) {
         let share = if firing.is_by_chance {
-            1e4_f64.powf(2.0 * firing.hash.fraction() - 1.0).min(1.0)
+            // In steps of 1%, since `powf` would load libm into every program.
+            let steps = 917.0 * (1.0 - 2.0 * firing.hash.fraction());
+            0.99_f64.powi(steps.max(0.0) as i32)
         } else {
             1.0
         };

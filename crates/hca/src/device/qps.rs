@@ -120,7 +120,7 @@ impl Hca {
                 QpType::Ud => Transport::Ud,
                 QpType::XrcSend | QpType::XrcRecv => Transport::Xrc,
             },
-            handles: vec![(owner, handle)],
+            handles: smallvec::smallvec![(owner, handle)],
             domain,
             pkey: softhca_types::DEFAULT_PKEY,
             send_cq,

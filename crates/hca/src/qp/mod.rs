@@ -140,7 +140,7 @@ impl Qp {
         self.requester.settle(&mut cx);
         allowance > 0
             && cx.qp.state() != QpState::Err
-            && (self.responder.pipeline.has_work() && self.responder.held_until.is_none()
+            && (self.responder.pipeline.has_work() && self.responder.held_until().is_none()
                 || cx.qp.is_sending() && self.requester.has_work())
     }
 
@@ -148,7 +148,7 @@ impl Qp {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         earliest(
             earliest(self.requester.deadline(), self.common.pacer.deadline()),
-            self.responder.held_until,
+            self.responder.held_until(),
         )
     }
 

@@ -16,6 +16,15 @@ use crate::resources::Resources;
 /// An aligned word is placed at once.
 const WORD: u32 = 8;
 
+/// A pause before the step that comes next.
+pub(super) struct Hold {
+    chaos: Chaos,
+    /// Its end, until that has come.
+    until: Option<Instant>,
+    /// What the held atomic has read, and how many the device had carried out by then.
+    atomic_read: Option<(u64, u64)>,
+}
+
 fn is_write(step: &Step) -> bool {
     matches!(step, Step::Store { by, .. } if by.access != Access::LOCAL_WRITE)
 }
@@ -137,9 +146,10 @@ impl Responder {
 
     #[cold]
     pub(super) fn start_hold(&mut self, cx: &mut Cx<'_>, dma: &mut dyn Dma, chaos: Chaos) {
-        if let Chaos::SlowAtomic(_) = chaos {
-            self.atomic_read = self.read_ahead(cx, dma).zip(Some(cx.resources.atomics));
-        }
+        let atomic_read = match chaos {
+            Chaos::SlowAtomic(_) => self.read_ahead(cx, dma).zip(Some(cx.resources.atomics)),
+            _ => None,
+        };
         if let Chaos::Hold(time)
         | Chaos::SlowAtomic(time)
         | Chaos::LateVisibility(time)
@@ -147,7 +157,11 @@ impl Responder {
         | Chaos::LastBytesFirst(time)
         | Chaos::RelaxedWrite(time) = chaos
         {
-            (self.hold, self.held_until) = (Some(chaos), Some(cx.resources.now + time));
+            self.hold = Some(Box::new(Hold {
+                chaos,
+                until: Some(cx.resources.now + time),
+                atomic_read,
+            }));
         }
     }
 
@@ -174,20 +188,25 @@ impl Responder {
 
     /// Returns whether a hold has ended.
     pub(crate) fn handle_timeout(&mut self, now: Instant) -> bool {
-        self.held_until.take_if(|until| *until <= now).is_some()
+        (self.hold.as_mut()).is_some_and(|hold| hold.until.take_if(|until| *until <= now).is_some())
+    }
+
+    #[inline]
+    pub(crate) fn held_until(&self) -> Option<Instant> {
+        self.hold.as_ref()?.until
     }
 
     /// Once a hold is over, lets the WRITEs go first that may overtake what it has held.
     #[cold]
     pub(super) fn conclude_hold(&mut self, cx: &Cx<'_>) {
-        let (Some(chaos), Some(steps)) = (
-            self.hold.take_if(|_| self.held_until.is_none()),
+        let (Some(hold), Some(steps)) = (
+            self.hold.take_if(|hold| hold.until.is_none()),
             self.pipeline.unbegun(),
         ) else {
             return;
         };
         // If another of the device's atomics has come between, this one reads again.
-        if let Some((original, atomics)) = self.atomic_read.take()
+        if let Some((original, atomics)) = hold.atomic_read
             && atomics == cx.resources.atomics
             && cx.resources.in_flight.is_empty()
             && let Some(Step::Atomic { op, .. }) = steps.front_mut()
@@ -199,13 +218,13 @@ impl Responder {
             is_write(step)
                 || is_ack(step)
                 || matches!(
-                    (step, chaos),
+                    (step, hold.chaos),
                     (Step::Hold(_), _) | (Step::Respond(_), Chaos::LateRead(_))
                 )
         };
         let count = steps.iter().take_while(passable).count();
         let run = &mut steps.make_contiguous()[..count];
-        match chaos {
+        match hold.chaos {
             Chaos::LateRead(_) => run.sort_by_key(|step| !is_write(step)),
             Chaos::RelaxedWrite(time) => {
                 let sge = |step: &Step| {
@@ -264,7 +283,7 @@ impl Responder {
     }
 
     pub(crate) fn end_holds(&mut self) {
-        (self.hold, self.held_until, self.atomic_read) = (None, None, None);
+        self.hold = None;
         self.pipeline.cancel(|step| matches!(step, Step::Hold(_)));
     }
 }

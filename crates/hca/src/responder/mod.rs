@@ -66,11 +66,8 @@ pub(crate) struct Responder {
     pending_ack: Option<(u64, u32)>,
     /// The PSN of the last ACK or NAK, and how many before it had the same.
     last_answer: Option<(u64, u32)>,
-    /// The hold that is under way, and its end.
-    hold: Option<softhca_types::Chaos>,
-    pub(crate) held_until: Option<softhca_types::Instant>,
-    /// What the held atomic has read, and how many the device had carried out by then.
-    atomic_read: Option<(u64, u64)>,
+    /// Boxed, because only chaos makes one.
+    hold: Option<Box<chaos::Hold>>,
     /// The PSN of the last request that was no READ.
     last_change: u64,
     has_received: bool,
