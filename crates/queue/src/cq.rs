@@ -42,7 +42,7 @@ impl CompletionQueue {
     /// Views memory of [`CqLayout::bytes`].
     pub fn new(memory: SharedMemory, layout: CqLayout) -> Self {
         Self {
-            ring: Ring::new(memory, 0, layout.ring),
+            ring: Ring::new(memory, layout.ring),
             indexed: BTreeMap::new(),
             index: BTreeSet::new(),
         }
@@ -50,7 +50,7 @@ impl CompletionQueue {
 
     /// Follows [`CqProducer::resize`] to its memory.
     pub fn resize(&mut self, memory: SharedMemory, layout: CqLayout) {
-        self.ring = Ring::new(memory, 0, layout.ring);
+        self.ring = Ring::new(memory, layout.ring);
     }
 
     /// How many entries fit.
@@ -134,7 +134,7 @@ impl CqProducer {
     /// Views new memory of [`CqLayout::bytes`].
     pub fn new(memory: SharedMemory, layout: CqLayout) -> Self {
         Self {
-            ring: Ring::new(memory, 0, layout.ring),
+            ring: Ring::new(memory, layout.ring),
             produced: 0,
             released: 0,
             solicited: 0,
@@ -191,7 +191,7 @@ impl CqProducer {
 
     /// Moves the pending entries and the request for an event to new memory, as far as they fit.
     pub fn resize(&mut self, memory: SharedMemory, layout: CqLayout) {
-        let ring = Ring::new(memory, 0, layout.ring);
+        let ring = Ring::new(memory, layout.ring);
         self.released = self
             .produced
             .saturating_sub(self.pending().min(layout.ring.depth).into());

@@ -129,7 +129,7 @@ impl SrqLayout {
 
     /// Views memory of [`Self::bytes`].
     pub fn view(&self, memory: SharedMemory) -> WorkQueue {
-        WorkQueue::new(memory, 0, self.ring)
+        WorkQueue::new(memory, self.ring)
     }
 }
 

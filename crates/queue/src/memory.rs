@@ -29,22 +29,25 @@ static MAPPED_BYTES: AtomicUsize = AtomicUsize::new(0);
 #[derive(Clone, Debug)]
 pub struct SharedMemory {
     mapping: Arc<Mapping>,
-    offset: usize,
+    start: Address,
     bytes: usize,
 }
 
 #[derive(Debug)]
 struct Mapping {
-    start: NonNull<AtomicU64>,
+    start: Address,
     bytes: usize,
     /// The block that it was cut from. Without one, it is a mapping of its own.
     block: Option<Arc<Pages>>,
 }
 
-// SAFETY: the mapping belongs to no thread and is reached only through atomics.
-unsafe impl Send for Mapping {}
+#[derive(Clone, Copy, Debug)]
+struct Address(NonNull<AtomicU64>);
+
+// SAFETY: a mapping belongs to no thread and is reached only through atomics.
+unsafe impl Send for Address {}
 // SAFETY: as above.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for Address {}
 
 impl SharedMemory {
     /// Creates memory and the descriptor through which another process maps it.
@@ -90,7 +93,7 @@ impl SharedMemory {
     }
 
     fn own(start: *mut AtomicU64, bytes: usize) -> io::Result<Self> {
-        let start = NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let start = Address(NonNull::new(start).ok_or(io::ErrorKind::AddrNotAvailable)?);
         MAPPINGS.fetch_add(1, Relaxed);
         MAPPED_BYTES.fetch_add(bytes, Relaxed);
         Ok(Self {
@@ -99,7 +102,7 @@ impl SharedMemory {
                 bytes,
                 block: None,
             }),
-            offset: 0,
+            start,
             bytes,
         })
     }
@@ -110,10 +113,18 @@ impl SharedMemory {
             return Err(io::Error::other("the ring lies outside its memory"));
         }
         Ok(Self {
-            mapping: self.mapping.clone(),
-            offset: self.offset + offset,
             bytes,
+            ..self.skip(offset / 8)
         })
+    }
+
+    /// What follows the first `words`.
+    pub(crate) fn skip(&self, words: usize) -> Self {
+        Self {
+            mapping: self.mapping.clone(),
+            start: Address(NonNull::from(&self.words()[words..]).cast()),
+            bytes: self.bytes - words * 8,
+        }
     }
 
     /// How many mappings this process has of this type, and their size together.
@@ -129,23 +140,22 @@ impl SharedMemory {
     /// The whole words of the memory.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
-        let start = self.mapping.start.as_ptr();
         // SAFETY: the part is aligned, lies in the mapping, and is alive while `self` is. Atomics
         // may change under a shared reference.
-        unsafe { std::slice::from_raw_parts(start.byte_add(self.offset), self.bytes / 8) }
+        unsafe { std::slice::from_raw_parts(self.start.0.as_ptr(), self.bytes / 8) }
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
         if let Some(pages) = &self.block {
-            let offset = self.start.addr().get() - pages.memory.mapping.start.addr().get();
+            let offset = self.start.0.addr().get() - pages.memory.start.0.addr().get();
             return pages.release(offset..offset + self.bytes);
         }
         MAPPINGS.fetch_sub(1, Relaxed);
         MAPPED_BYTES.fetch_sub(self.bytes, Relaxed);
         // SAFETY: no reference outlives the last clone. Unmapping a whole mapping cannot fail.
-        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.bytes) };
+        let _ = unsafe { munmap(self.start.0.as_ptr().cast(), self.bytes) };
     }
 }
 
@@ -187,7 +197,7 @@ impl Block {
     /// Returns zeroed memory, and its offset in the block.
     pub fn cut(&mut self, bytes: usize) -> io::Result<(SharedMemory, usize)> {
         let offset = self.next;
-        let start = NonNull::from(self.pages.memory.part(offset, bytes)?.words()).cast();
+        let start = self.pages.memory.part(offset, bytes)?.start;
         self.next += bytes.next_multiple_of(Self::ALIGNMENT);
         let mut rings = self
             .pages
@@ -203,7 +213,7 @@ impl Block {
         Ok((
             SharedMemory {
                 mapping,
-                offset: 0,
+                start,
                 bytes,
             },
             offset,
@@ -225,7 +235,7 @@ impl Pages {
             let (offset, length) = (first * page_size(), (1 + unused.count()) * page_size());
             // SAFETY: the pages lie in the block, and no ring lies in them.
             let _ = unsafe {
-                let start = self.memory.mapping.start.as_ptr().byte_add(offset);
+                let start = self.memory.start.0.as_ptr().byte_add(offset);
                 madvise(start.cast(), length, Advice::LinuxRemove)
             };
         }

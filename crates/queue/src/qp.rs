@@ -24,8 +24,8 @@ impl QpMemory {
     /// Views memory of [`QpLayout::bytes`].
     pub fn new(memory: SharedMemory, layout: &QpLayout) -> Self {
         Self {
-            send: WorkQueue::new(memory.clone(), 0, layout.send),
-            recv: WorkQueue::new(memory, WorkQueue::words(layout.send), layout.recv),
+            recv: WorkQueue::new(memory.skip(WorkQueue::words(layout.send)), layout.recv),
+            send: WorkQueue::new(memory, layout.send),
         }
     }
 

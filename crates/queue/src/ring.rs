@@ -36,17 +36,14 @@ impl RingLayout {
 #[derive(Clone, Debug)]
 pub(crate) struct Ring {
     memory: SharedMemory,
-    start: usize,
     mask: usize,
     pub(crate) layout: RingLayout,
 }
 
 impl Ring {
-    /// The ring that begins at word `start`.
-    pub(crate) fn new(memory: SharedMemory, start: usize, layout: RingLayout) -> Self {
+    pub(crate) fn new(memory: SharedMemory, layout: RingLayout) -> Self {
         Self {
             memory,
-            start,
             mask: layout.slots() - 1,
             layout,
         }
@@ -54,13 +51,13 @@ impl Ring {
 
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        &self.memory.words()[self.start + offset]
+        &self.memory.words()[offset]
     }
 
     #[inline]
     pub(crate) fn slot(&self, index: u64) -> &[AtomicU64] {
         let stride = self.layout.stride as usize / 8;
-        let at = self.start + HEADER + (index as usize & self.mask) * stride;
+        let at = HEADER + (index as usize & self.mask) * stride;
         &self.memory.words()[at..at + stride]
     }
 

@@ -20,8 +20,8 @@ use crate::wqe::{self, Payload, RecvWqe, SendRequest, SendWqe, Sge};
 pub struct WorkQueue(Ring);
 
 impl WorkQueue {
-    pub(crate) fn new(memory: SharedMemory, start: usize, layout: RingLayout) -> Self {
-        Self(Ring::new(memory, start, layout))
+    pub(crate) fn new(memory: SharedMemory, layout: RingLayout) -> Self {
+        Self(Ring::new(memory, layout))
     }
 
     pub(crate) fn words(layout: RingLayout) -> usize {

@@ -20,15 +20,19 @@ mod memory {
     pub(crate) const LINE: usize = 1;
 
     #[derive(Clone, Debug)]
-    pub struct SharedMemory(Arc<[AtomicU64]>);
+    pub struct SharedMemory(Arc<[AtomicU64]>, usize);
 
     impl SharedMemory {
         pub(crate) fn new(bytes: usize) -> Self {
-            Self((0..bytes / 8).map(|_| AtomicU64::new(0)).collect())
+            Self((0..bytes / 8).map(|_| AtomicU64::new(0)).collect(), 0)
+        }
+
+        pub(crate) fn skip(&self, words: usize) -> Self {
+            Self(self.0.clone(), self.1 + words)
         }
 
         pub(crate) fn words(&self) -> &[AtomicU64] {
-            &self.0
+            &self.0[self.1..]
         }
     }
 }

@@ -246,11 +246,9 @@ impl Responder {
 
     #[inline]
     pub(super) fn answer(&mut self, cx: &mut Cx<'_>, psn: u64, aeth: Aeth) {
-        let round = self
-            .last_answer
-            .filter(|(last, _)| *last == psn)
-            .map_or(0, |(_, round)| round.saturating_add(1));
-        self.last_answer = Some((psn, round));
+        let (last, count) = self.last_answer;
+        let round = if last == psn { count } else { 0 };
+        self.last_answer = (psn, round.saturating_add(1));
         cx.transmit(
             reply(cx, PacketKind::Acknowledge, psn, aeth),
             origin(psn, 0, round),

@@ -64,8 +64,8 @@ pub(crate) struct Responder {
     unanswered: u8,
     /// An ACK that a later one may replace: its PSN and MSN.
     pending_ack: Option<(u64, u32)>,
-    /// The PSN of the last ACK or NAK, and how many before it had the same.
-    last_answer: Option<(u64, u32)>,
+    /// The PSN of the last ACK or NAK, and how many in a row have had it.
+    last_answer: (u64, u32),
     /// Boxed, because only chaos makes one.
     hold: Option<Box<chaos::Hold>>,
     /// The PSN of the last request that was no READ.
