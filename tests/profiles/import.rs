@@ -37,6 +37,25 @@ fn a_dump_of_each_built_in_profile_imports_to_the_same_device() {
 }
 
 #[test]
+fn windows_follow_the_driver_where_its_flags_are_wrong() {
+    let sandbox = Sandbox::new();
+    for (name, vendor, flags, has_windows) in [
+        ("bnxt_re0", 0x14e4, 1 << 17 | 1 << 24, false),
+        ("hns_0", 0x19e5, 0, true),
+        ("other0", 0x1234, 1 << 17, true),
+        ("other0", 0x1234, 0, false),
+    ] {
+        let dump =
+            format!("hca_id: {name}\nvendor_id: {vendor:#x}\ndevice_cap_flags: {flags:#x}\n");
+        sandbox.write("dump.txt", dump);
+        let import = sandbox
+            .execute("softhca profiles import dump.txt")
+            .success();
+        assert_eq!(import.stdout.contains("mw-type-1"), has_windows, "{import}");
+    }
+}
+
+#[test]
 fn the_figures_of_public_dumps_come_back_from_the_device() {
     let text = std::fs::read_to_string(checkout("fixtures/dumps/public.toml")).unwrap();
     let dumps: BTreeMap<String, BTreeMap<String, String>> = toml::from_str(&text).unwrap();

@@ -212,11 +212,17 @@ impl<'a> Draft<'a> {
                 .number("device_cap_flags_ex")
                 .map(|flags| flags >> bit & 1 != 0)
         };
+        // bnxt_re announces windows that no program can allocate, and hns has them unannounced.
+        let base = &self.base.profile;
+        let windows = |feature, bits| match base.name.as_str() {
+            "bnxt" | "hns" => Some(base.has(feature)),
+            _ => flag(bits),
+        };
         let shown = [
             (Feature::SrqResize, flag(1 << 13)),
-            (Feature::MwType1, flag(1 << 17)),
+            (Feature::MwType1, windows(Feature::MwType1, 1 << 17)),
             (Feature::Xrc, flag(1 << 20)),
-            (Feature::MwType2, flag(3 << 23)),
+            (Feature::MwType2, windows(Feature::MwType2, 3 << 23)),
             (
                 Feature::Atomics,
                 device.text("atomic_cap").map(|it| !it.contains("NONE")),
