@@ -6,7 +6,7 @@ use std::time::Duration;
 use softhca_control::Verb;
 use softhca_hca::{Piece, TransferKind, Transmit};
 use softhca_queue::*;
-use softhca_sim::{Client, Endpoint, Memory, Shape, Sim, address, config};
+use softhca_sim::{Client, PlainMemory, QueuePair, Shape, Sim, address, config};
 use softhca_types::*;
 use softhca_wire::Packet;
 
@@ -46,7 +46,7 @@ impl Area {
             let Range { start, end } = Self::Local.range();
             return start + REGION / 4..end - REGION / 4;
         }
-        let start = Memory::BASE + (2 * self as u64 + 1) * REGION;
+        let start = PlainMemory::BASE + (2 * self as u64 + 1) * REGION;
         start..start + REGION
     }
 
@@ -118,7 +118,7 @@ pub(crate) fn assert_within(allowed: &[Area], kind: TransferKind, piece: &Piece)
 
 pub(crate) struct Victim {
     pub(crate) sim: Sim,
-    pub(crate) ends: [Endpoint; 2],
+    pub(crate) ends: [QueuePair; 2],
     /// The first end's peer.
     pub(crate) peer: Gid,
     pd: Handle,
@@ -211,7 +211,7 @@ impl Victim {
 
     pub(crate) fn datagram(&self) -> Datagram {
         Datagram {
-            ah: Endpoint::ah(self.ends[1].client.gid),
+            ah: QueuePair::ah(self.ends[1].client.gid),
             pd: self.pd,
             qpn: self.ends[1].qpn(),
             qkey: 0,
@@ -325,8 +325,8 @@ impl Victim {
     }
 }
 
-fn pair(sim: &mut Sim, client: &Client, pd: Handle, shape: Shape, peer: Gid) -> [Endpoint; 2] {
-    let [mut near, mut far] = [(); 2].map(|()| Endpoint::new(sim, client, pd, shape).unwrap());
+fn pair(sim: &mut Sim, client: &Client, pd: Handle, shape: Shape, peer: Gid) -> [QueuePair; 2] {
+    let [mut near, mut far] = [(); 2].map(|()| QueuePair::new(sim, client, pd, shape).unwrap());
     let access = Access::REMOTE | Access::FLUSH_GLOBAL;
     let attr = QpAttr {
         path_mtu: Some(Mtu::Mtu256),
@@ -335,7 +335,7 @@ fn pair(sim: &mut Sim, client: &Client, pd: Handle, shape: Shape, peer: Gid) -> 
         max_dest_rd_atomic: 2,
         retry_cnt: 2,
         rnr_retry: 2,
-        ..Endpoint::attr(peer)
+        ..QueuePair::attr(peer)
     };
     near.connect(sim, &far, attr).unwrap();
     far.connect(sim, &near, attr).unwrap();

@@ -114,7 +114,7 @@ fn post(victim: &mut Victim, side: usize, is_receive: bool, body: &[u8]) {
     write();
     let index = ring.outstanding().end;
     match is_receive {
-        true => assert_recv_decodes(ring, index, softhca_sim::Endpoint::MAX_SGE),
+        true => assert_recv_decodes(ring, index, softhca_sim::QueuePair::MAX_SGE),
         false => assert_send_decodes(ring, index, victim.qp_type(), caps.max_send_sge),
     }
     write();

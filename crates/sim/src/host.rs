@@ -9,12 +9,12 @@ use softhca_queue::SharedMemory;
 use softhca_types::cm::ChannelId;
 use softhca_types::{DeviceId, Handle, Refusal, require};
 
-use crate::memory::Memory;
+use crate::memory::PlainMemory;
 
 const MAX_RING: usize = 4 << 20;
 
 pub(crate) struct SimHost<'a> {
-    pub(crate) memory: &'a mut Memory,
+    pub(crate) memory: &'a mut PlainMemory,
     /// The ring that the verb has made.
     pub(crate) ring: Option<SharedMemory>,
 }
@@ -38,7 +38,7 @@ impl VerbHost for SimHost<'_> {
     }
 
     fn locate(&mut self, address: u64, _: u64, _: Backing) -> (Space, u64) {
-        (Memory::SPACE, address)
+        (PlainMemory::SPACE, address)
     }
 
     fn device_memory(&mut self, _: u64) -> Result<Space, Refusal> {

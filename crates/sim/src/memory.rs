@@ -11,7 +11,7 @@ const GAP: u64 = 4096;
 
 /// Allocations, of which no address is ever used again. A copy that reaches outside them panics.
 #[derive(Default)]
-pub struct Memory {
+pub struct PlainMemory {
     allocations: BTreeMap<u64, Vec<u8>>,
     next: u64,
     /// Whether copies are put off until [`Sim::finish_copy`](crate::Sim::finish_copy).
@@ -23,7 +23,7 @@ pub struct Memory {
     pub copies: u64,
 }
 
-impl Memory {
+impl PlainMemory {
     /// Where the first allocation lies.
     pub const BASE: u64 = 0x10_0000;
     pub(crate) const SPACE: Space = Space(1);
@@ -87,7 +87,7 @@ impl Memory {
     }
 }
 
-impl ClientMemory for Memory {
+impl ClientMemory for PlainMemory {
     fn copy(&mut self, device: DeviceId, id: TransferId, transfer: &mut Transfer) -> Progress {
         self.copies += 1;
         if let Some(watch) = self.watch {

@@ -13,7 +13,7 @@ use softhca_types::{
 use crate::client::Client;
 use crate::sim::Sim;
 
-/// What an endpoint is made of.
+/// What a QP is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     /// The type of the QP that sends. An XRC one comes with a receive QP and an SRQ.
@@ -25,7 +25,7 @@ pub struct Shape {
 }
 
 /// A QP with a CQ of its own.
-pub struct Endpoint {
+pub struct QueuePair {
     /// Its process.
     pub client: Client,
     /// What it was asked to be.
@@ -48,7 +48,7 @@ pub struct Endpoint {
     objects: Vec<(ObjectKind, Handle)>,
 }
 
-impl Endpoint {
+impl QueuePair {
     /// The most SGEs of a request.
     pub const MAX_SGE: u32 = 4;
     /// The most bytes of inline data.

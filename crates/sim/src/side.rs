@@ -5,13 +5,13 @@ use softhca_queue::{Operation, Payload, Remote, Sge};
 use softhca_types::{Access, Handle, Key, QpAttr, QpType, SendFlags, WcStatus};
 
 use crate::client::Client;
-use crate::endpoint::{Endpoint, Shape};
+use crate::queue_pair::{QueuePair, Shape};
 use crate::sim::Sim;
 
 /// All that a scripted test needs of one program. Its CQ has a channel.
 pub struct Side {
     /// Its queues.
-    pub endpoint: Endpoint,
+    pub qp: QueuePair,
     /// Its protection domain.
     pub pd: Handle,
     /// Where its buffer starts.
@@ -33,9 +33,9 @@ impl Side {
             .register(sim, pd, buffer, length.into(), access)
             .unwrap()
             .key;
-        let endpoint = Endpoint::on_channel(sim, client, pd, shape, Some(channel)).unwrap();
+        let qp = QueuePair::on_channel(sim, client, pd, shape, Some(channel)).unwrap();
         Self {
-            endpoint,
+            qp,
             pd,
             buffer,
             key,
@@ -64,9 +64,9 @@ impl Side {
     pub fn connect(sim: &mut Sim, sides: &mut [Self; 2], adjust: impl Fn(&mut QpAttr)) {
         for side in 0..2 {
             let [own, peer] = sides.get_disjoint_mut([side, 1 - side]).unwrap();
-            let mut attr = Endpoint::attr(peer.endpoint.client.gid);
+            let mut attr = QueuePair::attr(peer.qp.client.gid);
             adjust(&mut attr);
-            own.endpoint.connect(sim, &peer.endpoint, attr).unwrap();
+            own.qp.connect(sim, &peer.qp, attr).unwrap();
         }
     }
 
@@ -90,7 +90,7 @@ impl Side {
     /// Posts a signaled request with those.
     pub fn post(&self, sim: &mut Sim, operation: Operation, length: u32) {
         let payload = Payload::Sges(&self.sges(length));
-        self.endpoint
+        self.qp
             .post(sim, 0, operation, SendFlags::SIGNALED, payload);
     }
 
@@ -108,6 +108,6 @@ impl Side {
 
     /// Polls one completion.
     pub fn status(&mut self) -> Option<WcStatus> {
-        Some(self.endpoint.poll()?.status)
+        Some(self.qp.poll()?.status)
     }
 }

@@ -14,7 +14,7 @@ use softhca_types::{ClientId, FabricConfig, Instant, Refusal, RunId, earliest};
 use softhca_wire::{Packet, icrc};
 
 use crate::host::SimHost;
-use crate::memory::Memory;
+use crate::memory::PlainMemory;
 
 /// How long a packet takes through what would be a socket.
 pub const LATENCY: Duration = Duration::from_micros(5);
@@ -26,7 +26,7 @@ pub struct Sim {
     /// What is simulated.
     pub fabric: Fabric,
     /// Every client's memory.
-    pub memory: Memory,
+    pub memory: PlainMemory,
     /// What the fabric has put out, for the caller to take.
     pub outputs: Vec<Output>,
     /// Whether the packets that cross a socket are lost.
@@ -58,7 +58,7 @@ impl Sim {
         };
         Self {
             fabric: Fabric::new(setup),
-            memory: Memory::default(),
+            memory: PlainMemory::default(),
             outputs: Vec::new(),
             is_cut: false,
             lost: Vec::new(),

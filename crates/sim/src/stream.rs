@@ -6,7 +6,7 @@ use softhca_queue::{Operation, Payload, Remote, Sge};
 use softhca_types::{SendFlags, WcStatus};
 
 use crate::client::Client;
-use crate::endpoint::Endpoint;
+use crate::queue_pair::QueuePair;
 use crate::side::Side;
 use crate::sim::Sim;
 
@@ -24,7 +24,7 @@ pub enum Work {
 /// Requests from the first of two ends, all of which must succeed.
 pub struct Stream {
     /// The requester and the responder.
-    pub ends: [Endpoint; 2],
+    pub ends: [QueuePair; 2],
     /// The buffer of each.
     pub buffers: [Sge; 2],
     work: Work,
@@ -36,7 +36,7 @@ impl Stream {
         let sides = Side::pair(sim, clients, length, DEPTH, |attr| attr.timeout = timeout);
         Self {
             buffers: sides.each_ref().map(|side| side.sges(length)[0]),
-            ends: sides.map(|side| side.endpoint),
+            ends: sides.map(|side| side.qp),
             work,
         }
     }

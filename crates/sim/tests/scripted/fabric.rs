@@ -23,7 +23,7 @@ fn a_rescued_ack_is_captured_and_counted() {
     alice.write(&mut sim, &bob, 8);
     sim.work();
     assert_eq!(alice.status(), None);
-    bob.endpoint.destroy(&mut sim).unwrap();
+    bob.qp.destroy(&mut sim).unwrap();
     sim.work();
     assert_eq!(alice.status(), Some(WcStatus::Success));
 
@@ -67,7 +67,7 @@ fn a_verb_lets_its_qp_go_before_sixty_four_busy_ones() {
         .for_each(|[from, to]| from.write(&mut sim, to, BUFFER));
     sim.memory.at(last.buffer, 5).copy_from_slice(b"first");
     last.write(&mut sim, &peer, 5);
-    last.endpoint.move_to(&mut sim, QpState::Err).unwrap();
+    last.qp.move_to(&mut sim, QpState::Err).unwrap();
     sim.work();
     assert_eq!(sim.memory.at(peer.buffer, 5), b"first");
 }
@@ -82,9 +82,9 @@ fn a_rule_is_not_blamed_for_a_qp_of_the_same_number_on_another_device() {
     let [[mut hit, its_peer], [mut other, gone]] = clients
         .each_ref()
         .map(|client| pair(&mut sim, [client; 2], |_| {}));
-    assert_eq!(hit.endpoint.qpn(), other.endpoint.qpn());
+    assert_eq!(hit.qp.qpn(), other.qp.qpn());
     sim.add_rule("drop,node=0");
-    gone.endpoint.move_to(&mut sim, QpState::Reset).unwrap();
+    gone.qp.move_to(&mut sim, QpState::Reset).unwrap();
     other.write(&mut sim, &gone, 8);
     hit.write(&mut sim, &its_peer, 8);
     sim.run_for(10 * SECOND);

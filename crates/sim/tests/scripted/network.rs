@@ -130,7 +130,7 @@ fn a_message_takes_two_latencies_and_two_serialisations_each_way() {
     sim.run_for(100 * MS);
     let (write, ack) = (1000 + 16 + 82, 4 + 82);
     assert_eq!(
-        from.endpoint.poll().unwrap().timestamp,
+        from.qp.poll().unwrap().timestamp,
         1000 * (4000 + 2 * write + 2 * ack)
     );
 }

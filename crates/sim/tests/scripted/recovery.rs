@@ -42,7 +42,7 @@ fn a_failed_device_returns_without_its_contexts() {
             old.call(&mut sim, Verb::AllocPd).unwrap_err().errno,
             Errno::EIO
         );
-        to.endpoint.destroy(&mut sim).unwrap();
+        to.qp.destroy(&mut sim).unwrap();
         let new = open(&mut sim, 1, None);
         let [mut from, to] = pair(&mut sim, [&peer, &new], |_| {});
         from.write(&mut sim, &to, 8);

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use softhca_control::Verb;
 use softhca_queue::Cqe;
-use softhca_sim::{Endpoint, Sim};
+use softhca_sim::{QueuePair, Sim};
 use softhca_types::cm::{Answer, Call, ChannelId, CmId, ConnParam, Event, EventKind};
 use softhca_types::{Mtu, Psn, QpAttr, QpState, QpType, Refusal, WcStatus};
 
@@ -62,7 +62,7 @@ impl Connection {
             else {
                 unreachable!()
             };
-            let usual = Endpoint::attr(peer.endpoint.client.gid);
+            let usual = QueuePair::attr(peer.qp.client.gid);
             let attr = QpAttr {
                 path_mtu,
                 timeout,
@@ -72,7 +72,7 @@ impl Connection {
                 rq_psn: psns[1 - side],
                 ..usual
             };
-            own.endpoint.connect(sim, &peer.endpoint, attr)?;
+            own.qp.connect(sim, &peer.qp, attr)?;
         }
         self.is_ready = [true; 2];
         Ok(())
@@ -94,12 +94,9 @@ impl Connection {
             event.kind
         );
         self.events.push((side, event.kind));
-        let (id, endpoint) = (
+        let (id, qp) = (
             event.id,
-            &self.ends[side]
-                .as_ref()
-                .expect("its process lives")
-                .endpoint,
+            &self.ends[side].as_ref().expect("its process lives").qp,
         );
         self.ids[side] = Some(id);
         let modify = |sim: &mut Sim, states: &[QpState]| {
@@ -109,12 +106,11 @@ impl Connection {
                 else {
                     panic!("no attributes")
                 };
-                endpoint
-                    .client
+                qp.client
                     .call(
                         sim,
                         Verb::ModifyQp {
-                            qp: endpoint.qps[0].handle,
+                            qp: qp.qps[0].handle,
                             attr,
                             mask,
                         },
@@ -123,7 +119,7 @@ impl Connection {
             })
         };
         let param = ConnParam {
-            qp_num: endpoint.qpn(),
+            qp_num: qp.qpn(),
             private_data: name.to_le_bytes().into(),
             responder_resources: 4,
             initiator_depth: 4,
@@ -177,7 +173,7 @@ impl Connection {
         for (side, end) in self.ends.iter_mut().enumerate() {
             while let Some((cqe, qp_type)) = end
                 .as_mut()
-                .and_then(|end| Some((end.endpoint.poll()?, end.endpoint.shape.qp_type)))
+                .and_then(|end| Some((end.qp.poll()?, end.qp.shape.qp_type)))
             {
                 assert!(
                     self.may_fail || cqe.status == WcStatus::Success,
@@ -198,7 +194,7 @@ impl Connection {
             .ends
             .iter()
             .flatten()
-            .all(|end| end.endpoint.shape.qp_type.is_reliable());
+            .all(|end| end.qp.shape.qp_type.is_reliable());
         self.is_ready != [true; 2]
             || self
                 .flows
@@ -217,7 +213,7 @@ impl Connection {
         let shape = self.ends[side]
             .as_ref()
             .expect("its process lives")
-            .endpoint
+            .qp
             .shape;
         let has_srq = shape.has_srq || shape.qp_type == QpType::XrcSend;
         assert!(

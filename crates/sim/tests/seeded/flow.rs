@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use softhca_queue::{Cqe, Datagram, Operation, Payload, Remote, Sge};
-use softhca_sim::{Endpoint, Sim};
+use softhca_sim::{QueuePair, Sim};
 use softhca_types::{Handle, Key, QpType, SendFlags, WcFlags, WcOpcode, WcStatus, WrOpcode};
 
 pub(crate) const DEPTH: u32 = 8;
@@ -17,9 +17,9 @@ const TARGET: u32 = 2 * LONGEST;
 /// The target, and a slot for each send and each receive.
 pub(crate) const BUFFER: u32 = TARGET + 2 * DEPTH * SLOT;
 
-/// An endpoint with its registered memory.
+/// A QP with its registered memory.
 pub(crate) struct End {
-    pub(crate) endpoint: Endpoint,
+    pub(crate) qp: QueuePair,
     pub(crate) pd: Handle,
     pub(crate) region: Handle,
     pub(crate) key: Key,
@@ -31,7 +31,7 @@ impl End {
     /// Unaligned memory in up to four pieces, of which some may be empty.
     fn pieces(&self, rng: &mut Rng, slot: u64, mut length: u32) -> Vec<Sge> {
         let mut at = self.buffer + u64::from(TARGET) + slot * u64::from(SLOT);
-        let pieces = (0..rng.u32(1..=Endpoint::MAX_SGE)).rev().map(|more| {
+        let pieces = (0..rng.u32(1..=QueuePair::MAX_SGE)).rev().map(|more| {
             let own = if more == 0 {
                 length
             } else {
@@ -111,7 +111,7 @@ impl Flow {
                 u64::from(DEPTH) + self.receives_posted % u64::from(DEPTH),
                 LONGEST + 40,
             );
-            to.endpoint.post_recv(sim, self.receives_posted, &sges);
+            to.qp.post_recv(sim, self.receives_posted, &sges);
             self.receives.push_back((self.receives_posted, sges));
             self.receives_posted += 1;
         }
@@ -119,7 +119,7 @@ impl Flow {
 
     /// Posts a random request, and applies it to the model.
     pub(crate) fn post(&mut self, sim: &mut Sim, rng: &mut Rng, [from, to]: [&End; 2]) {
-        let qp_type = from.endpoint.shape.qp_type;
+        let qp_type = from.qp.shape.qp_type;
         // What is not reliable must find its receive waiting.
         let may_get_lost =
             !qp_type.is_reliable() && self.messages.len() as u64 >= self.receives_posted;
@@ -159,9 +159,9 @@ impl Flow {
         let (operation, new) = match kind {
             0 if qp_type == QpType::Ud => {
                 let to = Datagram {
-                    ah: Endpoint::ah(to.endpoint.client.gid),
+                    ah: QueuePair::ah(to.qp.client.gid),
                     pd: from.pd,
-                    qpn: to.endpoint.qpn(),
+                    qpn: to.qp.qpn(),
                     qkey: 0,
                 };
                 (Operation::SendDatagram { to, imm }, None)
@@ -209,8 +209,8 @@ impl Flow {
             SendFlags::SIGNALED,
             rng.bool() || self.sends.len() + 2 >= DEPTH as usize,
         );
-        let is_inline = opcode.carries_payload() && length <= Endpoint::MAX_INLINE && rng.bool();
-        from.endpoint.post(
+        let is_inline = opcode.carries_payload() && length <= QueuePair::MAX_INLINE && rng.bool();
+        from.qp.post(
             sim,
             self.posted,
             operation,

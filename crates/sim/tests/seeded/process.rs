@@ -2,7 +2,7 @@
 
 use softhca_control::{RuleQuery, Verb};
 use softhca_fault::Function;
-use softhca_sim::{Client, Endpoint, Shape, Sim, address};
+use softhca_sim::{Client, QueuePair, Shape, Sim, address};
 use softhca_types::cm::{Answer, Call, ChannelId, CmId, PortSpace};
 use softhca_types::{Access, ObjectKind, Refusal};
 
@@ -12,7 +12,7 @@ pub(crate) struct Process {
     pub(crate) node: u16,
     pub(crate) client: Client,
     pub(crate) channel: ChannelId,
-    /// How many objects it has, unless a refusal has left it with half an endpoint.
+    /// How many objects it has, unless a refusal has left it with half a QP.
     objects: Option<u32>,
 }
 
@@ -87,10 +87,10 @@ impl Process {
             length,
             Access::LOCAL_WRITE | Access::REMOTE | Access::RELAXED_ORDERING,
         )?;
-        let endpoint = Endpoint::new(sim, client, pd, shape)?;
-        self.objects = before.map(|before| before + 2 + endpoint.objects());
+        let qp = QueuePair::new(sim, client, pd, shape)?;
+        self.objects = before.map(|before| before + 2 + qp.objects());
         Ok(End {
-            endpoint,
+            qp,
             pd,
             region: region.handle,
             key: region.key,
@@ -101,10 +101,8 @@ impl Process {
 
     /// Destroying succeeds even on a failed device, and nothing touches the memory afterwards.
     pub(crate) fn destroy_end(&mut self, sim: &mut Sim, end: End) {
-        self.objects = self
-            .objects
-            .map(|objects| objects - 2 - end.endpoint.objects());
-        end.endpoint.destroy(sim).unwrap();
+        self.objects = self.objects.map(|objects| objects - 2 - end.qp.objects());
+        end.qp.destroy(sim).unwrap();
         self.client
             .destroy(sim, ObjectKind::Mr, end.region)
             .unwrap();

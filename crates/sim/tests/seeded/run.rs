@@ -121,14 +121,14 @@ impl Run {
             (600..620, Some((_, connection))) => {
                 if let Some(end) = &mut connection.ends[side] {
                     let result = match rng.bool() {
-                        true => end.endpoint.resize_cq(sim, rng.u32(2 * DEPTH..8 * DEPTH)),
+                        true => end.qp.resize_cq(sim, rng.u32(2 * DEPTH..8 * DEPTH)),
                         false => end
-                            .endpoint
+                            .qp
                             .client
                             .call(
                                 sim,
                                 Verb::QueryQp {
-                                    qp: end.endpoint.qps[0].handle,
+                                    qp: end.qp.qps[0].handle,
                                 },
                             )
                             .map(drop),
@@ -394,8 +394,8 @@ impl Run {
             let Some(end) = &self.connections[&name].ends[side] else {
                 continue;
             };
-            let cq = (end.endpoint.client.owner.context.0, end.endpoint.cq.0);
-            let is_flushing = end.endpoint.move_to(&mut self.sim, QpState::Err).is_ok();
+            let cq = (end.qp.client.owner.context.0, end.qp.cq.0);
+            let is_flushing = end.qp.move_to(&mut self.sim, QpState::Err).is_ok();
             self.sim.run_for(Duration::from_millis(3));
             self.check();
             if is_flushing && !self.failed_cqs.contains(&cq) {

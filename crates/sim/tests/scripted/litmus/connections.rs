@@ -14,7 +14,7 @@ fn a_sender_may_never_hear_from_a_receiver_that_leaves_at_once() {
         let [mut alice, mut bob] = run.pair();
         run.notify(&alice, &bob);
         run.completion(&mut bob);
-        bob.endpoint.destroy(&mut run.sim).unwrap();
+        bob.qp.destroy(&mut run.sim).unwrap();
         match run.until(|_| alice.status()) {
             WcStatus::Success => run.allow("acknowledged", true),
             WcStatus::RetryExcErr => run.allow("the last ACK was lost", true),
@@ -62,24 +62,24 @@ impl Program {
 
     fn param(&self) -> ConnParam {
         ConnParam {
-            qp_num: self.1.endpoint.qpn(),
+            qp_num: self.1.qp.qpn(),
             retry_count: 7,
             ..ConnParam::default()
         }
     }
 
     fn move_to_rts(&self, run: &mut Run, id: CmId) {
-        let endpoint = &self.1.endpoint;
+        let qp = &self.1.qp;
         for state in [QpState::Init, QpState::Rtr, QpState::Rts] {
             let Answer::QpAttr(attr, mask) = self.call(run, Call::InitQpAttr { id, state }) else {
                 panic!("no attributes")
             };
             let modify = Verb::ModifyQp {
-                qp: endpoint.qps[0].handle,
+                qp: qp.qps[0].handle,
                 attr,
                 mask,
             };
-            endpoint.client.call(&mut run.sim, modify).unwrap();
+            qp.client.call(&mut run.sim, modify).unwrap();
         }
     }
 }

@@ -21,11 +21,11 @@ fn completion_events(run: &Run) -> usize {
 fn an_arming_raises_one_event_and_none_before_its_completion() {
     litmus(&["event after its completion was polled"], |run| {
         let [alice, mut bob] = run.pair();
-        bob.endpoint.cq.1.arm(false);
+        bob.qp.cq.1.arm(false);
         run.notify(&alice, &bob);
         run.notify(&alice, &bob);
         run.until(|run| {
-            let cqe = bob.endpoint.poll();
+            let cqe = bob.qp.poll();
             assert!(cqe.is_some() || completion_events(run) == 0);
             cqe
         });
@@ -36,9 +36,9 @@ fn an_arming_raises_one_event_and_none_before_its_completion() {
         run.sim.run_for(LONG);
         assert_eq!(completion_events(run), 1);
 
-        bob.endpoint.cq.1.arm(true);
+        bob.qp.cq.1.arm(true);
         for (flags, events) in [(SendFlags::empty(), 1), (SendFlags::SOLICITED, 2)] {
-            bob.endpoint.post_recv(&mut run.sim, 0, &[]);
+            bob.qp.post_recv(&mut run.sim, 0, &[]);
             run.post(&alice, 0, Operation::Send { imm: None }, (0, 0), flags);
             run.sim.run_for(LONG);
             assert_eq!(completion_events(run), events);
@@ -57,7 +57,7 @@ fn a_failed_request_may_spoil_only_its_own_buffer_and_the_undefined_fields() {
     ];
     litmus(&allowed, |run| {
         let [mut alice, mut bob] = run.pair();
-        bob.endpoint.post_recv(&mut run.sim, 5, &bob.sges(64));
+        bob.qp.post_recv(&mut run.sim, 5, &bob.sges(64));
         let remote = Remote {
             addr: bob.buffer + u64::from(LENGTH),
             rkey: bob.key,
@@ -76,19 +76,19 @@ fn a_failed_request_may_spoil_only_its_own_buffer_and_the_undefined_fields() {
                 .any(|it| matches!(it, Output::Async(..)))
         };
         let mut flush = run.until(|run| {
-            let cqe = bob.endpoint.poll();
+            let cqe = bob.qp.poll();
             run.allow("event before the flush", cqe.is_none() && has_event(run));
             cqe
         });
         run.allow("flush before the event", !has_event(run));
         let received = run.sim.memory.at(bob.buffer, LENGTH).to_vec();
-        let failed = run.until(|_| alice.endpoint.poll());
+        let failed = run.until(|_| alice.qp.poll());
         let read = run.sim.memory.at(alice.buffer, LENGTH).to_vec();
 
         flush.reveal();
         assert_eq!(
             (flush.wr_id, flush.status, flush.qp_num),
-            (5, WcStatus::WrFlushErr, bob.endpoint.qpn())
+            (5, WcStatus::WrFlushErr, bob.qp.qpn())
         );
         assert_eq!((failed.wr_id, failed.status), (7, WcStatus::RemAccessErr));
         run.allow("wrong opcode", flush.opcode != WcOpcode::Recv);

@@ -56,7 +56,7 @@ impl Run<'_> {
             length,
             lkey: end.key.0,
         };
-        end.endpoint.post(
+        end.qp.post(
             &mut self.sim,
             wr_id,
             operation,
@@ -80,7 +80,7 @@ impl Run<'_> {
     }
 
     fn notify(&mut self, from: &End, to: &End) {
-        to.endpoint.post_recv(&mut self.sim, 9, &[]);
+        to.qp.post_recv(&mut self.sim, 9, &[]);
         self.post(
             from,
             9,
@@ -111,7 +111,7 @@ impl Run<'_> {
     }
 
     fn completion(&mut self, end: &mut End) -> Cqe {
-        let cqe = self.until(|_| end.endpoint.poll());
+        let cqe = self.until(|_| end.qp.poll());
         assert_eq!(cqe.status, WcStatus::Success);
         cqe
     }

@@ -24,11 +24,9 @@ fn end(run: &mut Run, node: usize, shape: Shape) -> End {
 #[test]
 fn a_queue_has_at_least_what_was_asked_for() {
     litmus(&["exactly", "more"], |run| {
-        let endpoint = end(run, 0, SHAPE).endpoint;
-        let (asked, granted) = (endpoint.init.caps, endpoint.qps[0].layout.caps);
-        assert!(
-            granted.max_send_wr >= 5 && granted.max_recv_wr >= 5 && endpoint.cq.1.depth() >= 10
-        );
+        let qp = end(run, 0, SHAPE).qp;
+        let (asked, granted) = (qp.init.caps, qp.qps[0].layout.caps);
+        assert!(granted.max_send_wr >= 5 && granted.max_recv_wr >= 5 && qp.cq.1.depth() >= 10);
         assert!(
             granted.max_send_sge >= asked.max_send_sge
                 && granted.max_inline_data >= asked.max_inline_data
@@ -41,7 +39,7 @@ fn a_queue_has_at_least_what_was_asked_for() {
 fn keys_may_differ_and_come_back_and_always_work() {
     litmus(&["the old key again", "two keys"], |run| {
         let [mut alice, bob] = run.pair();
-        let mut client = bob.endpoint.client.clone();
+        let mut client = bob.qp.client.clone();
         client.takes_any_keys = true;
         let access = Access::LOCAL_WRITE | Access::REMOTE;
         let register = |run: &mut Run| {
@@ -68,12 +66,12 @@ fn a_qp_number_comes_back_only_when_nobody_sends_to_it() {
     litmus(&["the old number again"], |run| {
         for peer_knows in [false, true] {
             let [alice, bob] = run.pair();
-            let old = bob.endpoint.qpn();
-            bob.endpoint.destroy(&mut run.sim).unwrap();
+            let old = bob.qp.qpn();
+            bob.qp.destroy(&mut run.sim).unwrap();
             if peer_knows {
-                alice.endpoint.move_to(&mut run.sim, QpState::Err).unwrap();
+                alice.qp.move_to(&mut run.sim, QpState::Err).unwrap();
             }
-            let is_reused = end(run, 1, SHAPE).endpoint.qpn() == old;
+            let is_reused = end(run, 1, SHAPE).qp.qpn() == old;
             assert!(peer_knows || !is_reused);
             run.allow("the old number again", is_reused);
         }
@@ -95,11 +93,11 @@ fn an_srq_completes_each_receive_once_in_any_order() {
             ),
         ];
         let mut second = [end(run, 0, SHAPE), end(run, 1, SHAPE)];
-        let sibling = run.clients[1].call(&mut run.sim, Verb::CreateQp(first[1].endpoint.init));
+        let sibling = run.clients[1].call(&mut run.sim, Verb::CreateQp(first[1].qp.init));
         let Ok(VerbAnswer::Qp(sibling)) = sibling else {
             panic!("no QP")
         };
-        second[1].endpoint.qps[0] = sibling;
+        second[1].qp.qps[0] = sibling;
         for (wr_id, pair) in [&mut first, &mut second].into_iter().enumerate() {
             End::connect(&mut run.sim, pair, |_| {});
             run.post(
@@ -111,7 +109,7 @@ fn an_srq_completes_each_receive_once_in_any_order() {
             );
         }
         let [_, mut receiver] = first;
-        (0..3).for_each(|wr_id| receiver.endpoint.post_recv(&mut run.sim, wr_id, &[]));
+        (0..3).for_each(|wr_id| receiver.qp.post_recv(&mut run.sim, wr_id, &[]));
         let order = [(); 2].map(|()| run.completion(&mut receiver).wr_id);
         assert!(matches!(order, [0, 1] | [1, 0]));
         run.allow(

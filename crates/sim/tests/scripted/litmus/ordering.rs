@@ -21,9 +21,8 @@ fn writes_of_one_qp_appear_and_complete_in_order() {
                 run.has(&bob, FLAG, 1),
             );
             assert!(all || !flag);
-            completed.extend(
-                std::iter::from_fn(|| alice.endpoint.poll()).map(|cqe| (cqe.wr_id, cqe.status)),
-            );
+            completed
+                .extend(std::iter::from_fn(|| alice.qp.poll()).map(|cqe| (cqe.wr_id, cqe.status)));
             run.allow("last byte first", last && !all);
             run.allow("completed before visible", !completed.is_empty() && !all);
             (flag && completed.len() == 2).then_some(())
@@ -41,7 +40,7 @@ fn a_receive_shows_earlier_writes_even_in_a_relaxed_region() {
         let [alice, mut bob] = run.pair();
         let access = Access::LOCAL_WRITE | Access::REMOTE | Access::RELAXED_ORDERING;
         let relaxed = bob
-            .endpoint
+            .qp
             .client
             .register(&mut run.sim, bob.pd, bob.buffer, COPY, access)
             .unwrap()
@@ -52,7 +51,7 @@ fn a_receive_shows_earlier_writes_even_in_a_relaxed_region() {
         run.until(|run| {
             let is_early = run.has(&bob, FLAG, 8) && !run.has(&bob, 0, DATA);
             run.allow("flag before data", is_early);
-            bob.endpoint.poll()
+            bob.qp.poll()
         });
         assert!(run.has(&bob, 0, DATA) && run.has(&bob, FLAG, 8));
     });
@@ -127,10 +126,10 @@ fn different_queues_have_no_order_and_each_message_comes_once() {
             let receives = [(); 2].map(|()| run.completion(&mut carol).opcode.is_receive());
             assert_ne!(receives[0], receives[1]);
             run.allow("reply before send completion", receives[0]);
-            dave.endpoint.post_recv(&mut run.sim, 9, &[]);
+            dave.qp.post_recv(&mut run.sim, 9, &[]);
             assert!(!run.completion(&mut dave).opcode.is_receive());
             run.sim.run_for(Duration::from_secs(10));
-            assert!(dave.endpoint.poll().is_none());
+            assert!(dave.qp.poll().is_none());
         },
     );
 }
@@ -140,7 +139,7 @@ fn nothing_is_written_through_a_key_that_is_gone() {
     litmus(&["placed", "refused"], |run| {
         let [mut alice, bob] = run.pair();
         let region = bob
-            .endpoint
+            .qp
             .client
             .register(
                 &mut run.sim,
@@ -152,7 +151,7 @@ fn nothing_is_written_through_a_key_that_is_gone() {
             .unwrap();
         run.write(&alice, &bob, region.key, 0, DATA);
         run.sim.work();
-        bob.endpoint
+        bob.qp
             .client
             .destroy(&mut run.sim, softhca_types::ObjectKind::Mr, region.handle)
             .unwrap();
@@ -191,7 +190,7 @@ fn only_a_fence_lets_a_write_carry_what_a_read_has_fetched() {
             run.post(&bob, 1, write(FLAG), (0, 8), SendFlags::empty());
             run.post(&bob, 2, write(FLAG + 8), (0, 8), SendFlags::FENCE);
             let inline = Payload::Inline(&[1; 8]);
-            bob.endpoint.post(
+            bob.qp.post(
                 &mut run.sim,
                 3,
                 write(FLAG + 16),
@@ -217,7 +216,7 @@ fn atomics_follow_writes_and_exclude_each_other_but_not_the_cpu() {
         let ([mut alice, bob], [mut carol, dave]) = (run.pair(), run.pair());
         let access = Access::LOCAL_WRITE | Access::REMOTE;
         let again = dave
-            .endpoint
+            .qp
             .client
             .register(&mut run.sim, dave.pd, bob.buffer, 8, access);
         let remotes = [
@@ -265,10 +264,10 @@ fn completions_come_late_and_one_at_a_time_but_all_come() {
         run.notify(&alice, &bob);
         run.notify(&alice, &bob);
         run.sim.work();
-        let is_empty = bob.endpoint.cq.1.is_empty();
+        let is_empty = bob.qp.cq.1.is_empty();
         run.allow("none at the first poll", is_empty);
         run.completion(&mut bob);
-        let is_alone = bob.endpoint.cq.1.is_empty();
+        let is_alone = bob.qp.cq.1.is_empty();
         run.allow("one at a time", is_alone);
         // Nobody polls meanwhile.
         run.sim.run_for(Duration::from_secs(10));
