@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use softhca_hca::{Incident, Subject};
-use softhca_types::{Cause, Gid, Qpn, Refusal, RunId, Topic};
+use softhca_types::{Cause, Gid, Qpn, RunId, Topic};
 use softhca_wire::{NakCode, Syndrome};
 
 use crate::{End, Process};
@@ -230,35 +230,6 @@ impl fmt::Display for Advised {
                 write!(f, "{cause}. {NO_RNR_RETRY}")
             }
             cause => write!(f, "{cause}"),
-        }
-    }
-}
-
-/// A call that was refused. It shows as one sentence.
-#[derive(Clone, Debug)]
-pub struct Refused {
-    /// The C function.
-    pub verb: String,
-    /// Who called it.
-    pub process: Process,
-    /// What it was told, and why.
-    pub refusal: Refusal,
-}
-
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            verb,
-            process,
-            refusal,
-        } = self;
-        match refusal.errno.name() {
-            Some(errno) => write!(f, "{verb}{process} failed with {errno}: {refusal}"),
-            None => write!(
-                f,
-                "{verb}{process} failed with errno {}: {refusal}",
-                refusal.errno
-            ),
         }
     }
 }

@@ -16,14 +16,16 @@ mod findings;
 mod misuse;
 mod reason_log;
 mod recent;
+mod refused;
 mod view;
 
 pub use correlator::Correlator;
-pub use diagnosis::{Diagnosis, JOIN, Refused};
+pub use diagnosis::{Diagnosis, JOIN};
 pub use findings::Findings;
 pub use misuse::{leaks, mismatches};
 pub use reason_log::ReasonLog;
 pub use recent::Recent;
+pub use refused::Refused;
 pub use view::{End, FabricView, Process};
 
 /// Cuts a client's text to what is worth keeping.

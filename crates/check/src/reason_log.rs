@@ -79,7 +79,7 @@ impl ReasonLog {
     /// Notes a refusal.
     pub fn refused(&mut self, now: Instant, mut refused: Refused) {
         let mut shape = FxHasher::default();
-        for text in [&mut refused.verb, &mut refused.refusal.message] {
+        for text in [&mut refused.name, &mut refused.refusal.message] {
             *text = crate::bounded(std::mem::take(text));
             text.split(' ')
                 .filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()))
@@ -93,13 +93,14 @@ impl ReasonLog {
         });
     }
 
-    /// Forgets the refusals that their processes have got over.
+    /// Forgets the refusals that their processes have got over. A program may only seem to get
+    /// over a fault, so that stays a reason.
     pub fn forget(&mut self, is_overcome: impl Fn(&Refused) -> bool) {
         self.entries.retain_mut(|entry| {
             let Failure::Refused(cases) = &mut entry.failure else {
                 return true;
             };
-            let gone = cases.extract_if(.., |(refused, _)| is_overcome(refused));
+            let gone = cases.extract_if(.., |(it, _)| !it.is_injected && is_overcome(it));
             entry.count -= gone.map(|(_, count)| count).sum::<u64>();
             !cases.is_empty()
         });
@@ -161,17 +162,15 @@ impl ReasonLog {
 
 #[cfg(test)]
 mod tests {
+    use softhca_fault::Function;
     use softhca_hca::{Grh, Incident};
     use softhca_types::{Cause, Qpn, refusal};
 
     use super::*;
 
     fn refuse(log: &mut ReasonLog, time: u64, message: &str) {
-        let refused = Refused {
-            verb: "ibv_create_qp".into(),
-            process: Process::default(),
-            refusal: refusal!(EINVAL, "{message}"),
-        };
+        let refusal = refusal!(EINVAL, "{message}");
+        let refused = Refused::new(Function::CreateQp, Process::default(), refusal);
         log.refused(Instant(time), refused);
     }
 
@@ -215,17 +214,30 @@ mod tests {
     }
 
     #[test]
+    fn only_a_rule_makes_a_refusal_stay_whatever_its_words() {
+        let mut log = ReasonLog::default();
+        for (message, is_injected) in [("no device \"fault rule\"", false), ("no", true)] {
+            let refusal = refusal!(EINVAL, "{message}");
+            let refused = Refused {
+                is_injected,
+                ..Refused::named("ibv_create_qp_ex".into(), Process::default(), refusal)
+            };
+            log.refused(Instant(0), refused);
+        }
+        log.forget(|refused| refused.function == Some(Function::CreateQp));
+        let [(reason, _)] = ReasonLog::reasons([&log]).try_into().unwrap();
+        assert_eq!(reason.text, "ibv_create_qp_ex failed with EINVAL: no");
+    }
+
+    #[test]
     fn one_process_getting_over_a_refusal_leaves_that_of_another() {
         let mut log = ReasonLog::default();
         for pid in [1, 2, 2] {
-            let refused = Refused {
-                verb: "ibv_alloc_pd".into(),
-                process: Process {
-                    pid: Some(pid),
-                    run: None,
-                },
-                refusal: refusal!(ENOMEM, "full"),
+            let process = Process {
+                pid: Some(pid),
+                run: None,
             };
+            let refused = Refused::new(Function::AllocPd, process, refusal!(ENOMEM, "full"));
             log.refused(Instant(0), refused);
         }
         log.forget(|refused| refused.process.pid == Some(2));

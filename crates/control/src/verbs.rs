@@ -142,6 +142,7 @@ impl Verb {
         }
         None
     }
+
     /// The C function that this stands for, or `None` for a request that is no verb.
     pub fn function(&self) -> Option<Function> {
         Some(match self {
@@ -177,6 +178,11 @@ impl Verb {
             | Self::Close => return None,
         })
     }
+}
+
+/// How the refusal begins that [`Verb::PostedAgain`] takes back.
+pub fn full_send_queue(qp_num: Qpn) -> String {
+    format!("the send queue of QP {qp_num} is full")
 }
 
 /// What a provider tells the checker.

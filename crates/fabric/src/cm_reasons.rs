@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
-use softhca_check::JOIN;
+use softhca_check::{JOIN, Process, Refused};
 use softhca_cm::Ends;
+use softhca_fault::Function;
 use softhca_hca::Hca;
 use softhca_types::cm::{Event, EventKind};
 use softhca_types::{Errno, PortState, Refusal};
@@ -11,36 +12,66 @@ use softhca_wire::mad::{reason, sidr_status};
 
 use crate::devices::Devices;
 
+/// Why an id gets an error event.
+pub(crate) struct Why {
+    pub(crate) text: String,
+    pub(crate) is_injected: bool,
+}
+
+impl Why {
+    pub(crate) fn injected(text: String) -> Self {
+        Self {
+            text,
+            is_injected: true,
+        }
+    }
+}
+
+impl From<String> for Why {
+    fn from(text: String) -> Self {
+        Self {
+            text,
+            is_injected: false,
+        }
+    }
+}
+
 /// What is known of the id that an event is for.
 pub(crate) struct Circumstances<'a> {
     pub(crate) ends: Ends,
     /// Why its last call was bound to end in this event.
-    pub(crate) foreseen: Option<String>,
+    pub(crate) foreseen: Option<Why>,
     /// The fault rule that has lost messages of its device since it began to connect.
     pub(crate) rule: Option<&'a str>,
     pub(crate) devices: &'a Devices,
 }
 
-/// The call that has failed, without `rdma_`, and why.
-pub(crate) fn explain(event: &Event, known: Circumstances<'_>) -> Option<(&'static str, Refusal)> {
-    let step = if known.ends.is_passive {
-        "accept"
-    } else {
-        "connect"
+/// The call that has failed, and why.
+pub(crate) fn explain(
+    event: &Event,
+    process: Process,
+    mut known: Circumstances<'_>,
+) -> Option<Refused> {
+    let step = match known.ends.is_passive {
+        true => Function::Accept,
+        false => Function::Connect,
     };
     let errno = Errno(event.status.saturating_neg());
     let (call, errno) = match event.kind {
-        EventKind::AddrError => ("resolve_addr", errno),
-        EventKind::RouteError => ("resolve_route", errno),
+        EventKind::AddrError => (Function::ResolveAddr, errno),
+        EventKind::RouteError => (Function::ResolveRoute, errno),
         EventKind::ConnectError => (step, errno),
         EventKind::Unreachable if event.status < 0 => (step, errno),
         EventKind::Unreachable | EventKind::Rejected => (step, Errno::ECONNREFUSED),
-        EventKind::DeviceRemoval => ("get_cm_event", Errno::ENODEV),
+        EventKind::DeviceRemoval => (Function::GetCmEvent, Errno::ENODEV),
         _ => return None,
     };
-    let why = known.foreseen.clone().unwrap_or_else(|| known.why(event));
-    let message = format!("RDMA_CM_EVENT_{}: {why}", event.kind);
-    Some((call, Refusal { errno, message }))
+    let why = known.foreseen.take().unwrap_or_else(|| known.why(event));
+    let message = format!("RDMA_CM_EVENT_{}: {}", event.kind, why.text);
+    Some(Refused {
+        is_injected: why.is_injected,
+        ..Refused::new(call, process, Refusal { errno, message })
+    })
 }
 
 fn name(device: &Hca) -> String {
@@ -69,16 +100,16 @@ pub(crate) fn trouble_at(devices: &Devices, address: SocketAddr) -> Option<Strin
 }
 
 impl Circumstances<'_> {
-    fn why(&self, event: &Event) -> String {
+    fn why(&self, event: &Event) -> Why {
         let Ends {
             device, dst, path, ..
         } = self.ends;
         let own = device.map(|id| &self.devices[id]);
         if event.kind == EventKind::DeviceRemoval {
-            return format!("{} has been removed", own.map_or("the device".into(), name));
+            return format!("{} has been removed", own.map_or("the device".into(), name)).into();
         }
         if event.kind == EventKind::ConnectError {
-            return "injected by a fault rule".into();
+            return Why::injected("injected by a fault rule".into());
         }
         let reached = self.devices.owner(path.dgid).map(|id| &self.devices[id]);
         let far = dst.and_then(|dst| owner(self.devices, dst)).or(reached);
@@ -91,21 +122,21 @@ impl Circumstances<'_> {
             Ok(_) if is_datagram => reason::CONSUMER_DEFINED,
             Ok(code) => code,
             Err(_) => {
-                let why = match (own.and_then(trouble).or(far.and_then(trouble)), self.rule, far) {
-                    (Some(trouble), ..) => trouble,
-                    (_, Some(rule), _) => format!("messages were lost to the fault rule `{rule}`"),
-                    (.., None) => "it is outside this fabric".into(),
-                    _ => "its program has not taken and answered the event in time, or its backlog is full".into(),
+                let silence = |why: &str| format!("no answer came from {peer}: {why}");
+                return match (own.and_then(trouble).or(far.and_then(trouble)), self.rule, far) {
+                    (Some(trouble), ..) => silence(&trouble).into(),
+                    (_, Some(rule), _) => Why::injected(silence(&format!("messages were lost to the fault rule `{rule}`"))),
+                    (.., None) => silence("it is outside this fabric").into(),
+                    _ => silence("its program has not taken and answered the event in time, or its backlog is full").into(),
                 };
-                return format!("no answer came from {peer}: {why}");
             }
         };
         let why = match (code, far.filter(|far| far.has_failed()).and_then(trouble)) {
-            (_, Some(trouble)) => return format!("{peer} cannot be reached: {trouble}"),
+            (_, Some(trouble)) => return format!("{peer} cannot be reached: {trouble}").into(),
             (reason::INVALID_SERVICE_ID, _) => {
                 return format!(
                     "nothing listens on {peer}; is the server not up yet, or on another fabric? {JOIN}"
-                );
+                ).into();
             }
             (reason::CONSUMER_DEFINED, _) => {
                 "its program called rdma_reject, gave the id up, or listens for another address or QP type"
@@ -118,6 +149,6 @@ impl Circumstances<'_> {
             (reason::INVALID_MTU, _) => "its port cannot carry the path's MTU",
             _ => "see the reasons for a REJ in IBA 12.6.7.2",
         };
-        format!("{peer} refused with status {}: {why}", event.status)
+        format!("{peer} refused with status {}: {why}", event.status).into()
     }
 }

@@ -17,10 +17,9 @@ use softhca_types::{
 use softhca_wire::mad::Mad;
 
 use crate::clients::culprit;
-use crate::cm_reasons::{self, Circumstances};
+use crate::cm_reasons::{self, Circumstances, Why};
 use crate::devices::Devices;
 use crate::driver::{CmCaller, CmHost};
-use crate::history::is_injected;
 use crate::injection::ends::MadParties;
 use crate::injection::rules::Rules;
 use crate::runs::Runs;
@@ -45,7 +44,7 @@ struct Channel {
     /// When it first began to make a connection, since one was last established.
     connecting: Option<Instant>,
     /// Why each of these ids is about to get an error event.
-    foreseen: FxHashMap<CmId, String>,
+    foreseen: FxHashMap<CmId, Why>,
 }
 
 /// The parts of the fabric that a call involves.
@@ -134,9 +133,9 @@ impl Connections {
                     .rules
                     .admit(now, &channel.process, function, caller.site.as_ref())
             });
+        let is_injected = admitted.is_err();
         let result = admitted.and_then(|()| self.carry_out(id, call, &mut parts));
-
-        self.note(id, call, &result, &mut parts);
+        self.note(id, call, &result, is_injected, &mut parts);
         result
     }
 
@@ -146,6 +145,7 @@ impl Connections {
         id: ChannelId,
         call: &Call,
         result: &Result<Answer, Refusal>,
+        is_injected: bool,
         parts: &mut CmCall<'_>,
     ) {
         let Some(channel) = self.channels.get_mut(&id) else {
@@ -160,16 +160,17 @@ impl Connections {
         );
         let mut overcome = None;
         let failure = match (call, result) {
-            (_, Err(refusal)) => {
-                (refusal.errno != Errno::EAGAIN).then(|| (call.name(), refusal.clone()))
-            }
+            (_, Err(refusal)) => (refusal.errno != Errno::EAGAIN).then(|| Refused {
+                is_injected,
+                ..Refused::named(format!("rdma_{}", call.name()), process, refusal.clone())
+            }),
             (_, Ok(Answer::Event(event))) => {
                 overcome = match event.kind {
-                    EventKind::AddrResolved => Some("rdma_resolve_addr"),
-                    EventKind::RouteResolved => Some("rdma_resolve_route"),
+                    EventKind::AddrResolved => Some(Function::ResolveAddr),
+                    EventKind::RouteResolved => Some(Function::ResolveRoute),
                     EventKind::ConnectResponse | EventKind::Established => {
                         channel.connecting = None;
-                        Some("rdma_connect")
+                        Some(Function::Connect)
                     }
                     _ => None,
                 };
@@ -182,7 +183,7 @@ impl Connections {
                     rule: blame.map(|(_, rule)| &**rule),
                     devices: parts.devices,
                 };
-                cm_reasons::explain(event, known)
+                cm_reasons::explain(event, process, known)
             }
             (Call::Connect { .. } | Call::Accept { .. }, _) => {
                 channel.connecting.get_or_insert(now);
@@ -192,12 +193,12 @@ impl Connections {
                 if let Some(why) = channel.foreseen.get_mut(id)
                     && let Some(trouble) = cm_reasons::trouble_at(parts.devices, *dst)
                 {
-                    *why = format!("{why}: {trouble}");
+                    why.text += &format!(": {trouble}");
                 }
                 None
             }
             (Call::BindAddr { .. }, _) => {
-                overcome = Some("rdma_bind_addr");
+                overcome = Some(Function::BindAddr);
                 None
             }
             (Call::DestroyId { id }, _) => {
@@ -206,19 +207,11 @@ impl Connections {
             }
             _ => None,
         };
-        if let Some((name, refusal)) = failure {
-            let verb = format!("rdma_{name}");
-            parts.runs.add_refusal(
-                now,
-                Refused {
-                    verb,
-                    process,
-                    refusal,
-                },
-            );
-        } else if let Some((verb, run)) = overcome.zip(parts.runs.get_mut(process.run)) {
+        if let Some(refused) = failure {
+            parts.runs.add_refusal(now, refused);
+        } else if let Some((function, run)) = overcome.zip(parts.runs.get_mut(process.run)) {
             run.reasons
-                .forget(|it| it.process == process && it.verb == verb && !is_injected(it));
+                .forget(|it| it.process == process && it.function == Some(function));
         }
     }
 
@@ -404,7 +397,7 @@ struct Surroundings<'a, 'b> {
     channels: &'a FxHashMap<ChannelId, Channel>,
     parts: &'a mut CmCall<'b>,
     /// Why the call will end in an error event.
-    foreseen: Option<String>,
+    foreseen: Option<Why>,
 }
 
 impl Host for Surroundings<'_, '_> {
@@ -426,7 +419,8 @@ impl Host for Surroundings<'_, '_> {
             };
             rules.fails_connection(devices.now, who, failure)
         });
-        self.foreseen = rule.map(|rule| format!("injected by the fault rule `{rule}`"));
+        self.foreseen =
+            rule.map(|rule| Why::injected(format!("injected by the fault rule `{rule}`")));
         self.foreseen.is_some()
     }
 
@@ -435,7 +429,8 @@ impl Host for Surroundings<'_, '_> {
             .channels
             .get(&channel)
             .and_then(|channel| channel.hello.run);
-        self.foreseen.get_or_insert_with(|| reason.to_owned());
+        self.foreseen
+            .get_or_insert_with(|| reason.to_owned().into());
         tracing::warn!(run = run.map(|run| run.0), "RDMA_CM_EVENT_{kind}: {reason}");
     }
 }

@@ -4,10 +4,11 @@
 use std::ops::Range;
 
 use softhca_fault::{Damage, Verdict};
-use softhca_hca::{Grh, Train, Transmit};
-use softhca_types::{Cause, DeviceId, Instant, Qpn};
+use softhca_hca::{Grh, Train, Transfer, TransferId, Transmit};
+use softhca_types::{CaptureNote, Cause, DeviceId, FindingKind, Instant, Qpn, RunId};
+use softhca_wire::{Packet, ParseError};
 
-use crate::capture::{Captures, remarks};
+use crate::capture::{Captured, Captures, remarks};
 use crate::copies::Copies;
 use crate::devices::Devices;
 use crate::driver::ClientMemory;
@@ -464,6 +465,46 @@ impl DataPath {
                 }
             }
         }
+    }
+
+    /// Takes a datagram that has come through a socket.
+    pub(crate) fn handle_datagram(
+        &mut self,
+        route: Grh,
+        packet: Result<Packet, ParseError>,
+        mads: &dyn MadParties,
+    ) {
+        let cause = match packet.map(|packet| Transmit::received(route, packet)) {
+            // Our own have passed the rules and captures on their way out.
+            Ok(own) if self.devices.owner(route.src).is_some() => {
+                return self.deliver_each(own.into(), None);
+            }
+            Ok(foreign) => {
+                self.forward(None, foreign.into(), mads);
+                return;
+            }
+            Err(ParseError::Icrc { .. }) => Cause::BadIcrc,
+            Err(_) => Cause::MalformedPacket,
+        };
+        if let Some(to) = self.devices.owner(route.dst) {
+            self.devices.wake(to).drop_unreadable(route, cause);
+        }
+    }
+
+    /// Takes back a copy that the driver has finished later.
+    pub(crate) fn handle_transfer(&mut self, device: DeviceId, id: TransferId, part: Transfer) {
+        let now = self.devices.now;
+        if let Some(whole) = self.copies.handle_transfer((device, id), part, now) {
+            self.devices.wake(device).handle_transfer(id, whole);
+        }
+    }
+
+    /// Shows a finding on the timelines, and in the captures of these runs.
+    pub(crate) fn mark_finding(&mut self, runs: &[RunId], kind: FindingKind, count: u64) {
+        let (now, name) = (self.devices.now, kind.name());
+        self.timelines.add_mark(now, true, name, count);
+        let note = Captured::Note(CaptureNote::Finding(name.into()));
+        self.captures.add(|run| runs.contains(&run), note);
     }
 
     /// Forgets QPs that have been destroyed.

@@ -1,28 +1,26 @@
 //! The fabric as its driver sees it. It passes each input to the part that it is for, and what
 //! comes out of one part to the next.
 
-use softhca_check::Refused;
 use softhca_control::{ABI, DeviceInfo, Hello, Opened, Verb, Welcome};
 use softhca_fault::{Facts, Function, Layer, Party, RuleStatus};
-use softhca_hca::{
-    Destroyed, Grh, HcaEvent, Owner, QpSnapshot, Train, Transfer, TransferId, Transmit,
-};
+use softhca_hca::{Destroyed, Grh, HcaEvent, Owner, QpSnapshot, Train, Transfer, TransferId};
 use softhca_queue::ContextPage;
 use softhca_types::cm::{Answer, Call, ChannelId, CmId};
 use softhca_types::{
-    CaptureNote, Cause, Chaos, ClientId, ContextId, DeviceId, Gid, Instant, Misuse, Qpn, Refusal,
-    RuleId, earliest, refusal, require,
+    Chaos, ClientId, ContextId, DeviceId, Gid, Instant, Misuse, Qpn, Refusal, RuleId, earliest,
+    refusal, require,
 };
 use softhca_wire::{Packet, ParseError};
 
-use crate::capture::{CaptureId, Captured};
+use crate::capture::CaptureId;
 use crate::clients::{Client, Clients, Context, NewClient};
 use crate::connections::{CmCall, Connections};
 use crate::data_path::DataPath;
 use crate::driver::{ClientMemory, CmCaller, CmHost, Output, VerbHost};
 use crate::explain::{Explainer, View};
-use crate::history::Aim;
+use crate::history::Attempt;
 use crate::injection::breakage::CmNews;
+use crate::injection::publication::{Publication, publish};
 use crate::network::SocketBound;
 use crate::outbox::Outbox;
 use crate::runs::Runs;
@@ -42,10 +40,7 @@ pub struct Fabric {
     pub(crate) waits: Waits,
     explainer: Explainer,
     outbox: Outbox,
-    /// The generation of the rules that the context pages tell of.
-    published: u64,
-    /// What the devices add to their time-outs because of chaos.
-    grace: std::time::Duration,
+    publication: Publication,
 }
 
 /// Time, work and output.
@@ -60,8 +55,7 @@ impl Fabric {
             waits: Waits::default(),
             explainer: Explainer::default(),
             outbox: Outbox::default(),
-            published: 0,
-            grace: std::time::Duration::ZERO,
+            publication: Publication::default(),
             setup,
         }
     }
@@ -246,43 +240,18 @@ impl Fabric {
             }
             self.flush_cm();
         }
-        let now = self.data.devices.now;
+        let data = &mut self.data;
         while let Some((run, kind, count)) = self.runs.poll_finding() {
-            let lineage = self.runs.lineage(Some(run));
-            self.data.timelines.add_mark(now, true, kind.name(), count);
-            self.data.captures.add(
-                |run| lineage.contains(&run),
-                Captured::Note(CaptureNote::Finding(kind.name().into())),
-            );
+            data.mark_finding(&self.runs.lineage(Some(run)), kind, count);
         }
-        if !self.data.timelines.is_empty() {
-            self.data.timelines.mark_hits(now, &self.data.rules.set);
+        if !data.timelines.is_empty() {
+            data.timelines.mark_hits(data.devices.now, &data.rules.set);
         }
-        let generation = self.data.rules.set.generation();
-        if std::mem::replace(&mut self.published, generation) != generation {
-            // A request, its answer and both their ends may each be held.
-            let grace = 8 * self.data.rules.set.longest_hold();
-            if std::mem::replace(&mut self.grace, grace) != grace {
-                self.data
-                    .devices
-                    .ids()
-                    .for_each(|id| self.data.devices.wake(id).set_grace(grace));
-            }
-            self.data
-                .gate
-                .set_lowest_rate(self.data.rules.set.lowest_rate(), &mut self.data.devices);
-            self.clients
-                .contexts
-                .values()
-                .for_each(|context| self.publish_rules(context));
-        }
-    }
-
-    fn publish_rules(&self, context: &Context) {
-        let rules = &self.data.rules;
-        context.page.set_rules(
-            rules.set.generation(),
-            &rules.watched_by(&context.clients).0,
+        (self.publication).follow(
+            &data.rules,
+            &mut data.devices,
+            &mut data.gate,
+            &self.clients,
         );
     }
 }
@@ -308,35 +277,12 @@ impl Fabric {
 
     /// Takes any other datagram, once its ICRC has been checked and it has been parsed.
     pub fn handle_datagram(&mut self, route: Grh, packet: Result<Packet, ParseError>) {
-        let devices = &mut self.data.devices;
-        match (
-            packet.map(|packet| Transmit::received(route, packet)),
-            devices.owner(route.dst),
-        ) {
-            // Its own have passed the rules and captures on their way out.
-            (Ok(own), _) if devices.owner(route.src).is_some() => {
-                self.data.deliver_each(own.into(), None)
-            }
-            (Ok(foreign), _) => _ = self.data.forward(None, foreign.into(), &self.cm),
-            (Err(ParseError::Icrc { .. }), Some(to)) => {
-                devices.wake(to).drop_unreadable(route, Cause::BadIcrc)
-            }
-            (Err(_), Some(to)) => devices
-                .wake(to)
-                .drop_unreadable(route, Cause::MalformedPacket),
-            (Err(_), None) => {}
-        }
+        self.data.handle_datagram(route, packet, &self.cm);
     }
 
     /// Takes back a copy that the driver has finished later.
     pub fn handle_transfer(&mut self, device: DeviceId, id: TransferId, transfer: Transfer) {
-        if let Some(whole) =
-            self.data
-                .copies
-                .handle_transfer((device, id), transfer, self.data.devices.now)
-        {
-            self.data.devices.wake(device).handle_transfer(id, whole);
-        }
+        self.data.handle_transfer(device, id, transfer);
     }
 
     /// Takes misuse that the driver has found.
@@ -454,7 +400,7 @@ impl Fabric {
             .page
             .set_strict(is_strict || context.page.is_strict());
         context.page.set_pins(self.setup.info.config.pin);
-        self.publish_rules(context);
+        publish(&self.data.rules, context);
         Ok(owner)
     }
 
@@ -493,23 +439,17 @@ impl Fabric {
         self.data.digest_all(host);
         let is_quiet = self.data.is_quiet();
         let mut due = Instant::default();
-        let aim = Aim::of(&verb, &self.data.devices[device], owner);
+        let attempt = Attempt::of(&verb, &self.data.devices[device], owner, process);
         let (function, closes, mut destroyed) =
             (verb.function(), verb == Verb::Close, Destroyed::default());
-        let (devices, rules, clients, runs) = (
-            &mut self.data.devices,
-            &mut self.data.rules,
-            &mut self.clients,
-            &mut self.runs,
-        );
         let answer = verbs::execute(
             &mut VerbCall {
                 owner,
                 device,
-                devices,
-                clients,
-                rules,
-                runs,
+                devices: &mut self.data.devices,
+                clients: &mut self.clients,
+                rules: &mut self.data.rules,
+                runs: &mut self.runs,
                 host,
                 destroyed: &mut destroyed,
                 due: &mut due,
@@ -518,19 +458,11 @@ impl Fabric {
             },
             verb,
         );
-        if let Some((function, history)) = function.zip(self.clients.history(id)) {
+        if let Some((attempt, history)) = attempt.zip(self.clients.history(id)) {
             let log = self.runs.get_mut(process.run).map(|run| &mut run.reasons);
             match &answer {
-                Ok(_) => history.succeeded(aim, function, process.pid, log),
-                Err(refusal) => {
-                    let refused = Refused {
-                        verb: function.c_name().into(),
-                        process,
-                        refusal: refusal.clone(),
-                    };
-                    tracing::info!(run = process.run.map(|run| run.0), "{refused}");
-                    history.failed(self.data.devices.now, aim, refused, log);
-                }
+                Ok(_) => history.succeeded(attempt, log),
+                Err(why) => history.failed(self.data.devices.now, attempt, why.clone(), log),
             }
         }
         let drain = (device, std::mem::take(&mut destroyed.drain));

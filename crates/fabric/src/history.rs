@@ -1,10 +1,10 @@
 //! What a process has tried, which tells a refusal that it got over from one that stopped it.
 
-use softhca_check::{ReasonLog, Refused};
+use softhca_check::{Process, ReasonLog, Refused};
 use softhca_control::Verb;
 use softhca_fault::Function;
 use softhca_hca::{Hca, Owner};
-use softhca_types::{Errno, Handle, Instant, ObjectKind, QpState};
+use softhca_types::{Errno, Handle, Instant, ObjectKind, QpState, Refusal};
 
 /// How many objects with a refusal a process is remembered to have.
 const MAX_REFUSED: usize = 64;
@@ -13,17 +13,37 @@ const SEARCH: u32 = 2;
 
 /// What a verb sets out to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Aim {
+enum Aim {
     Make,
     Modify(Handle),
     Destroy(Handle),
     /// To destroy a QP that never left RESET.
     Discard(Handle),
+    /// To learn whether a fault rule fails a call.
+    Ask,
     Other,
 }
 
+/// A call that is about to be carried out.
+pub(crate) struct Attempt {
+    function: Function,
+    aim: Aim,
+    process: Process,
+}
+
+impl Attempt {
+    /// `None` for a request that is no verb.
+    pub(crate) fn of(verb: &Verb, device: &Hca, owner: Owner, process: Process) -> Option<Self> {
+        Some(Self {
+            function: verb.function()?,
+            aim: Aim::of(verb, device, owner),
+            process,
+        })
+    }
+}
+
 impl Aim {
-    pub(crate) fn of(verb: &Verb, device: &Hca, owner: Owner) -> Self {
+    fn of(verb: &Verb, device: &Hca, owner: Owner) -> Self {
         let is_new = |qp| {
             let qp = device.qp_named(owner.context, qp);
             qp.is_some_and(|qp| qp.attr.state == QpState::Reset && qp.info.order == 0)
@@ -46,7 +66,23 @@ impl Aim {
                 handle,
             } if is_new(handle) => Self::Discard(handle),
             Verb::Destroy { handle, .. } => Self::Destroy(handle),
-            _ => Self::Other,
+            Verb::Ask(_) => Self::Ask,
+            Verb::QueryPort { .. }
+            | Verb::ReregMr { .. }
+            | Verb::AdviseMr { .. }
+            | Verb::ReserveRing { .. }
+            | Verb::ResizeCq { .. }
+            | Verb::ModifySrq { .. }
+            | Verb::QuerySrq { .. }
+            | Verb::QueryQp { .. }
+            | Verb::AttachMcast { .. }
+            | Verb::DetachMcast { .. }
+            | Verb::ServesFaults
+            | Verb::Refused { .. }
+            | Verb::PostedAgain { .. }
+            | Verb::Locate { .. }
+            | Verb::Check(_)
+            | Verb::Close => Self::Other,
         }
     }
 }
@@ -65,17 +101,23 @@ impl History {
     pub(crate) fn failed(
         &mut self,
         now: Instant,
-        aim: Aim,
-        refused: Refused,
+        Attempt {
+            function,
+            aim,
+            process,
+        }: Attempt,
+        refusal: Refusal,
         log: Option<&mut ReasonLog>,
     ) {
-        if aim == Aim::Make
-            && refused.verb == Function::CreateQp.c_name()
-            && self.discards >= SEARCH
-        {
+        let refused = Refused {
+            is_injected: aim == Aim::Ask,
+            ..Refused::new(function, process, refusal)
+        };
+        tracing::info!(run = process.run.map(|run| run.0), "{refused}");
+        if aim == Aim::Make && function == Function::CreateQp && self.discards >= SEARCH {
             return;
         }
-        if !matches!(aim, Aim::Make | Aim::Other) {
+        if let Aim::Modify(_) | Aim::Destroy(_) | Aim::Discard(_) = aim {
             self.refused.retain(|(other, _)| *other != aim);
             if self.refused.len() < MAX_REFUSED {
                 self.refused.push((aim, refused.clone()));
@@ -88,14 +130,16 @@ impl History {
 
     pub(crate) fn succeeded(
         &mut self,
-        aim: Aim,
-        function: Function,
-        pid: Option<i32>,
+        Attempt {
+            function,
+            aim,
+            process,
+        }: Attempt,
         log: Option<&mut ReasonLog>,
     ) {
         match aim {
             Aim::Discard(_) => self.discards += 1,
-            Aim::Other => return,
+            Aim::Ask | Aim::Other => return,
             _ if function != Function::CreateQp => self.discards = 0,
             _ => {}
         }
@@ -113,13 +157,12 @@ impl History {
                 && !self
                     .refused
                     .iter()
-                    .any(|(_, it)| it.verb == function.c_name());
+                    .any(|(_, it)| it.function == Some(function));
         if let Some(log) = log.filter(|_| is_over) {
             log.forget(|refused| {
                 let does_without = aim == Aim::Make && refused.refusal.errno == Errno::EOPNOTSUPP;
-                refused.process.pid == pid
-                    && (refused.verb.starts_with(function.c_name()) || does_without)
-                    && !is_injected(refused)
+                refused.process.pid == process.pid
+                    && (refused.function == Some(function) || does_without)
             });
         }
     }
@@ -133,9 +176,4 @@ impl History {
             _ => None,
         })
     }
-}
-
-/// A program may only seem to get over a fault, so that stays a reason.
-pub(crate) fn is_injected(refused: &Refused) -> bool {
-    refused.refusal.message.contains("fault rule")
 }

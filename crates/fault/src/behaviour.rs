@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use softhca_types::Chaos;
 
+use crate::function::Function;
 use crate::layer::Layer;
 use crate::subject::Facts;
 
@@ -22,7 +23,7 @@ pub struct Behaviour {
     pub authority: &'static str,
     pub(crate) layer: Layer,
     /// The calls that it is about, unless its rule names others.
-    pub(crate) verbs: Option<&'static str>,
+    pub(crate) verbs: &'static [Function],
     pub(crate) applies: fn(&Facts) -> bool,
     /// From the length of a hold and a random word.
     pub(crate) effect: fn(Duration, u64) -> Chaos,

@@ -7,8 +7,14 @@ use serde::{Deserialize, Serialize};
 use crate::syntax::{Parsed, Word};
 use softhca_types::ObjectKind;
 
+#[derive(PartialEq)]
+pub(crate) enum Library {
+    Ibverbs,
+    Rdmacm,
+}
+
 macro_rules! verbs {
-    ($($prefix:literal { $($variant:ident $name:literal,)+ })+) => {
+    ($($library:ident $prefix:literal { $($variant:ident $name:literal,)+ })+) => {
         /// A function of libibverbs or librdmacm, together with its extended forms.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum Function {
@@ -28,13 +34,17 @@ macro_rules! verbs {
             pub const fn c_name(self) -> &'static str {
                 match self { $($(Self::$variant => concat!($prefix, $name),)+)+ }
             }
+
+            pub(crate) const fn library(self) -> Library {
+                match self { $($(Self::$variant)|+ => Library::$library,)+ }
+            }
         }
     };
 }
 
 // A function's place here is its bit in the context page, so a new one goes at the end.
 verbs! {
-    "ibv_" {
+    Ibverbs "ibv_" {
         GetDeviceList "get_device_list",
         OpenDevice "open_device",
         QueryDevice "query_device",
@@ -80,7 +90,7 @@ verbs! {
         PostRecv "post_recv",
         PostSrqRecv "post_srq_recv",
     }
-    "rdma_" {
+    Rdmacm "rdma_" {
         CreateEventChannel "create_event_channel",
         CreateId "create_id",
         DestroyId "destroy_id",
@@ -112,6 +122,11 @@ impl Function {
         Self::AttachMcast,
         Self::DetachMcast,
     ];
+
+    /// What a C function is a form of, such as `ibv_create_qp` for `ibv_create_qp_ex`.
+    pub fn of_form(c_name: &str) -> Option<Self> {
+        (Self::ALL.iter().copied()).find(|function| c_name.starts_with(function.c_name()))
+    }
 
     /// The function that destroys this kind of object.
     pub const fn destroying(kind: ObjectKind) -> Self {
@@ -187,16 +202,12 @@ impl FunctionSet {
         Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
     }
 
-    /// The functions whose names are joined by `|`.
-    pub(crate) fn named(names: &str) -> Self {
-        let named = Function::ALL
-            .iter()
-            .filter(|function| names.split('|').any(|name| name == function.name()));
-        named.fold(Self::EMPTY, |set, function| set.with(function.bit()))
+    pub(crate) fn of(functions: &[Function]) -> Self {
+        (functions.iter()).fold(Self::EMPTY, |set, function| set.with(function.bit()))
     }
 
     pub(crate) fn parse(word: Word) -> Parsed<Self> {
-        let of = |function: Function| Self::EMPTY.with(function.bit());
+        let of = |function| Self::of(&[function]);
         let all = || Function::ALL.iter().copied();
         // How often a program polls depends on timing, so `poll_cq` must be named.
         let any = all().filter(|function| *function != Function::PollCq);

@@ -8,4 +8,5 @@ pub(crate) mod ends;
 mod hook;
 mod last_ack;
 pub(crate) mod packets;
+pub(crate) mod publication;
 pub(crate) mod rules;

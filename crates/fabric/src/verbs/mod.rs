@@ -7,7 +7,7 @@ mod memory;
 mod neighbour;
 
 use softhca_check::Refused;
-use softhca_control::{CreatedCq, CreatedQp, CreatedSrq, Keyed, RingPlace, Verb};
+use softhca_control::{CreatedCq, CreatedQp, CreatedSrq, Keyed, RingPlace, Verb, full_send_queue};
 use softhca_fault::Function;
 use softhca_hca::{NewQp, NewSrq};
 use softhca_queue::CqLayout;
@@ -174,19 +174,13 @@ pub(crate) fn execute(call: &mut VerbCall<'_>, verb: Verb) -> Outcome {
         }
         Verb::Refused { verb, refusal } => {
             let process = call.clients.get(owner.client)?.who.process();
-            call.runs.add_refusal(
-                call.devices.now,
-                Refused {
-                    verb,
-                    process,
-                    refusal,
-                },
-            );
+            let refused = Refused::named(verb, process, refusal);
+            call.runs.add_refusal(call.devices.now, refused);
             Ok(Answer::Done)
         }
         Verb::PostedAgain { qp_num } => {
             let process = call.clients.get(owner.client)?.who.process();
-            let full = format!("the send queue of QP {qp_num} is full");
+            let full = full_send_queue(qp_num);
             if let Some(run) = call.runs.get_mut(process.run) {
                 run.reasons
                     .forget(|it| it.process == process && it.refusal.message.starts_with(&full));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::action::{Action, Firing};
+use crate::function::{Function, Library};
 use crate::layer::Layer;
 use crate::syntax::{Parsed, Terms, Word};
 use crate::verdict::Verdict;
@@ -35,7 +36,7 @@ impl Action for Delay {
     /// The others do not come over the connection that waits for the answer.
     fn applies(&self, facts: &crate::subject::Facts) -> bool {
         facts.verb.is_none_or(|verb| {
-            verb.c_name().starts_with("ibv_") && verb != crate::function::Function::GetDeviceList
+            verb.library() == Library::Ibverbs && verb != Function::GetDeviceList
         })
     }
 

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Put mr->lkey into SGEs, and give the peer all 32 bits of mr->rkey.",
     authority: "ibv_reg_mr(3)",
     layer: Layer::Grant,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.liberty == Some(Liberty::DistinctKeys),
     effect: |_, _| Chaos::TakeLiberty,
 };

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Ask for all that you use, or keep to the values that the call returns.",
     authority: "ibv_create_qp(3) and ibv_create_cq(3)",
     layer: Layer::Grant,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.liberty == Some(Liberty::ExactSize),
     effect: |_, _| Chaos::TakeLiberty,
 };

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Wait for a receive completion, put the flag in a WRITE of its own, or ask ibv_query_qp_data_in_order.",
     authority: "ibv_query_qp_data_in_order(3)",
     layer: Layer::Responder,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.may_scramble,
     effect: |time, _| Chaos::LastBytesFirst(time),
 };

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Wait for each event on its own descriptor.",
     authority: "ibv_get_async_event(3) and ibv_get_cq_event(3), which order no channel against another",
     layer: Layer::Event,
-    verbs: None,
+    verbs: &[],
     applies: |_| true,
     effect: |time, _| Chaos::Hold(time),
 };

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Leave a buffer alone until its completion has been polled, and send a notice on the same QP as its data.",
     authority: "ibv_post_send(3), NOTES",
     layer: Layer::Work,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.work.is_some_and(|work| !work.is_receive()),
     effect: |time, _| Chaos::Hold(time),
 };

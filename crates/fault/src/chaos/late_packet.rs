@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Order only by completions of one QP. Be ready for data before ESTABLISHED, and post receives before connecting.",
     authority: "rdma_notify(3); a fabric orders only the packets of one flow",
     layer: Layer::Packet,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.round == Some(0),
     effect: |time, _| Chaos::Hold(time),
 };

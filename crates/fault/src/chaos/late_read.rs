@@ -13,7 +13,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Post the later request with IBV_SEND_FENCE, or after the READ's completion.",
     authority: "IBA 10.8.3.3, the table of ordering rules",
     layer: Layer::Responder,
-    verbs: None,
+    verbs: &[],
     applies: |facts| {
         facts
             .opcode

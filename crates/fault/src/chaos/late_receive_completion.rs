@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Find a receive's buffer by its wr_id, and poll until it has come.",
     authority: "ibv_poll_cq(3); only one work queue completes in order, and an SRQ is none",
     layer: Layer::Completion,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.work.is_some_and(|work| work.is_receive()),
     effect: |time, _| Chaos::Hold(time),
 };

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Tell completions apart by wr_id, and poll until each that you need has come.",
     authority: "ibv_poll_cq(3); only one work queue completes in order",
     layer: Layer::Completion,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.work.is_some_and(|work| !work.is_receive()),
     effect: |time, _| Chaos::Hold(time),
 };

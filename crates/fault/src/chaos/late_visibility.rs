@@ -13,7 +13,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Announce the data on the same QP, with a SEND or immediate data, or READ from that QP first.",
     authority: "Ambal and others, Semantics of Remote Direct Memory Access, OOPSLA 2024",
     layer: Layer::Responder,
-    verbs: None,
+    verbs: &[],
     applies: |facts| {
         let opcode = facts
             .opcode

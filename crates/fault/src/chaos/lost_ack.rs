@@ -13,7 +13,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Keep a QP until the peer has said that it is done, by another route or by disconnecting.",
     authority: "IBA 9.7.6.1.3: RC recovers from a lost ACK only while the responder exists",
     layer: Layer::Packet,
-    verbs: None,
+    verbs: &[],
     applies: |facts| {
         // A responder that has sent a fatal NAK answers nothing more.
         let is_ack = matches!(facts.syndrome, Some(Syndrome::Ack { .. }));

@@ -110,9 +110,9 @@ impl Action for Chaotic {
     }
 
     fn settle(&self, traffic: &mut TrafficSelector, _: &mut Trigger) -> Result<(), String> {
-        traffic.verbs = traffic
-            .verbs
-            .or(self.behaviour.verbs.map(FunctionSet::named));
+        if let own @ [_, ..] = self.behaviour.verbs {
+            traffic.verbs.get_or_insert(FunctionSet::of(own));
+        }
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Keep flags in a region without relaxed ordering, or announce the data with immediate data.",
     authority: "ibv_reg_mr(3)",
     layer: Layer::Responder,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.is_relaxed,
     effect: |time, _| Chaos::RelaxedWrite(time),
 };

@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Remove a number from your tables, and from the peer's, before you destroy its object.",
     authority: "ibv_create_qp(3) and ibv_reg_mr(3), which leave the numbers to the device",
     layer: Layer::Grant,
-    verbs: None,
+    verbs: &[],
     applies: |facts| facts.liberty == Some(Liberty::ReusedNumber),
     effect: |_, _| Chaos::TakeLiberty,
 };

@@ -13,7 +13,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Change the word only through the adapter, with a loopback QP for the local side.",
     authority: "ibv_query_device(3): atomic_cap is IBV_ATOMIC_HCA",
     layer: Layer::Responder,
-    verbs: None,
+    verbs: &[],
     applies: |facts| (facts.opcode).is_some_and(|opcode| opcode.family() == Family::Atomic),
     effect: |time, _| Chaos::SlowAtomic(time),
 };

@@ -3,6 +3,7 @@
 use softhca_types::Chaos;
 
 use crate::behaviour::Behaviour;
+use crate::function::Function::{ModifyQp, PostRecv, PostSend, PostSrqRecv, ReqNotifyCq};
 use crate::layer::Layer;
 
 pub(super) const BEHAVIOUR: Behaviour = Behaviour {
@@ -12,7 +13,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Poll once more after arming a CQ, and post receives and reach RTR before telling the peer to send.",
     authority: "ibv_get_cq_event(3), NOTES",
     layer: Layer::Verb,
-    verbs: Some("req_notify_cq|post_recv|post_srq_recv|post_send|modify_qp"),
+    verbs: &[ReqNotifyCq, PostRecv, PostSrqRecv, PostSend, ModifyQp],
     applies: |facts| !facts.is_early_receive,
     effect: |time, _| Chaos::Hold(time),
 };

@@ -3,6 +3,7 @@
 use softhca_types::Chaos;
 
 use crate::behaviour::Behaviour;
+use crate::function::Function::{PostRecv, PostSend, PostSrqRecv, ReqNotifyCq};
 use crate::layer::Layer;
 
 pub(super) const BEHAVIOUR: Behaviour = Behaviour {
@@ -12,7 +13,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Record a request before you post it, and expect an empty CQ after an event.",
     authority: "ibv_get_cq_event(3), NOTES",
     layer: Layer::Return,
-    verbs: Some("req_notify_cq|post_recv|post_srq_recv|post_send"),
+    verbs: &[ReqNotifyCq, PostRecv, PostSrqRecv, PostSend],
     applies: |facts| !facts.is_early_receive,
     effect: |time, _| Chaos::Hold(time),
 };

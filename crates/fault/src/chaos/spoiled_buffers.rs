@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Use a buffer only after a successful completion, and keep no live data in one that is posted.",
     authority: "ibv_post_recv(3), NOTES: a buffer is the device's until its completion is polled",
     layer: Layer::Completion,
-    verbs: None,
+    verbs: &[],
     applies: |facts| {
         facts.has_failed && matches!(facts.work, Some(WcOpcode::Recv | WcOpcode::RdmaRead))
     },

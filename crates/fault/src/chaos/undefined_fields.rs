@@ -12,7 +12,7 @@ pub(super) const BEHAVIOUR: Behaviour = Behaviour {
     fix: "Look at the status first. After an error use only wr_id, status, qp_num and vendor_err.",
     authority: "ibv_poll_cq(3), NOTES",
     layer: Layer::Completion,
-    verbs: None,
+    verbs: &[],
     applies: |_| true,
     effect: |_, noise| Chaos::UndefinedFields(noise),
 };

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use softhca_control::Verb;
+use softhca_control::{Verb, full_send_queue};
 use softhca_queue::{Bind, Operation, Payload, SendRequest, Sge};
 use softhca_types::{
     Access, MwType, QpState, QpType, Refusal, SendFlags, WrOpcode, refusal, require,
@@ -208,8 +208,8 @@ impl Qp {
         require!(
             ahead < queues.memory.send.room(),
             ENOMEM,
-            "the send queue of QP {qp_num} is full with {} requests; a slot comes back only when \
-             a completion at or after it is polled",
+            "{} with {} requests; a slot comes back only when a completion at or after it is polled",
+            full_send_queue(qp_num),
             caps.max_send_wr
         );
         match (opcode, size) {
