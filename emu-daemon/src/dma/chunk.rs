@@ -47,6 +47,18 @@ impl Chunk<'_> {
         self.length
     }
 
+    /// The bytes as they are now, if they fit in `room`.
+    #[inline]
+    pub(super) fn copy_to(self, room: &mut [u8]) -> Option<&[u8]> {
+        let room = room.get_mut(..self.length)?;
+        // SAFETY: the chunk is mapped, and cannot overlap what is borrowed mutably.
+        unsafe {
+            self.start
+                .copy_to_nonoverlapping(room.as_mut_ptr(), self.length)
+        };
+        Some(room)
+    }
+
     /// Takes off up to `count` bytes from the front.
     #[inline]
     pub(super) fn take(&mut self, count: usize) -> Self {

@@ -51,6 +51,23 @@ pub(super) trait Reach {
 /// The process's own `/proc/self/mem`. It needs no right to trace, and dies with the address space.
 struct Descriptor(OwnedFd);
 
+impl Descriptor {
+    #[inline]
+    fn write_range(&self, address: u64, chunks: &[Chunk<'_>]) -> usize {
+        // rustix takes only slices, but a short copy costs less than the C library's wrapper.
+        if let [only] = chunks
+            && let Some(bytes) = only.copy_to(&mut [0; 256])
+        {
+            return rustix::io::pwrite(&self.0, bytes, address).unwrap_or(0);
+        }
+        let count = chunks.len().try_into().unwrap_or(libc::c_int::MAX);
+        let (fd, offset) = (self.0.as_raw_fd(), address.cast_signed());
+        // SAFETY: chunks are mapped, are laid out as `iovec`, and are only read.
+        let written = unsafe { libc::pwritev(fd, chunks.as_ptr().cast(), count, offset) };
+        written.try_into().unwrap_or(0)
+    }
+}
+
 impl Reach for Descriptor {
     fn read(&self, ranges: &[Range], into: &mut BytesMut) -> usize {
         let before = into.len();
@@ -82,21 +99,9 @@ impl Reach for Descriptor {
                 .count();
             let own;
             (own, chunks) = chunks.split_at_mut(count);
-            let (fd, offset) = (self.0.as_raw_fd(), range.address.cast_signed());
-            // SAFETY: chunks are mapped, are laid out as `iovec`, and are only read.
-            let count = unsafe {
-                match *own {
-                    [only] => libc::pwrite(fd, only.as_ptr().cast(), only.len(), offset),
-                    _ => libc::pwritev(
-                        fd,
-                        own.as_ptr().cast(),
-                        own.len().try_into().unwrap_or(libc::c_int::MAX),
-                        offset,
-                    ),
-                }
-            };
-            written += count.max(0).cast_unsigned();
-            if count.cast_unsigned() != range.length {
+            let count = self.write_range(range.address, own);
+            written += count;
+            if count != range.length {
                 break;
             }
         }
