@@ -56,7 +56,10 @@ fn it_follows_traffic_and_faults() {
     });
     assert!(screen.contains(r"ser\u{1b}[2Jver"), "{screen}");
 
-    terminal.press("jj ");
+    // With such counts, two lines of the QP's description wrap.
+    terminal.press("jj");
+    terminal.shows(|screen| row(screen, "posted").get(4).is_some_and(|it| it.len() > 4));
+    terminal.press(" ");
     terminal.shows(|screen| screen.contains("PAUSED") && screen.contains("expects PSN"));
     terminal.press("q");
     terminal.expect("status 0");

@@ -38,7 +38,10 @@ pub(super) fn draw(frame: &mut Frame<'_>, view: &mut View) {
         count @ 1.. if frame.area().height >= 14 && !view.shows_links => count as u16 + 2,
         _ => 0,
     };
-    let detail = if frame.area().width >= 100 { 5 } else { 7 };
+    // The least height fits most rows, so that the table stays still as the selection moves.
+    let (text, Rect { width, height, .. }) = (detail(view), frame.area());
+    let needed = text.line_count(width).min((height / 3).into()) as u16;
+    let detail = needed.max(if width >= 100 { 5 } else { 7 });
     let [graph, detail] = if is_roomy { [2, detail] } else { [0, 0] };
     let heights = [
         Length(1),
@@ -72,7 +75,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, view: &mut View) {
         );
     }
     draw_table(frame, table, view);
-    draw_detail(frame, detail, view);
+    frame.render_widget(text, detail);
     draw_rules(frame, rules, view);
     let order = if view.by_traffic { "age" } else { "traffic" };
     let help = format!("q quit   ↑↓ select   s sort by {order}   l links   space pause");
@@ -197,7 +200,7 @@ fn cells(
 }
 
 /// What `softhca status` says about the selected row.
-fn draw_detail(frame: &mut Frame<'_>, area: Rect, view: &View) {
+fn detail(view: &View) -> Paragraph<'static> {
     let mut text = Vec::new();
     let _ = match view
         .rows
@@ -209,9 +212,9 @@ fn draw_detail(frame: &mut Frame<'_>, area: Rect, view: &View) {
         Some(Item::Qp(qp)) => status::show_qp(&mut text, qp),
         None => Ok(()),
     };
-    let text = String::from_utf8_lossy(&text);
-    let detail = Paragraph::new(text.trim()).wrap(Wrap { trim: true });
-    frame.render_widget(detail.block(divider(String::new())), area);
+    Paragraph::new(String::from_utf8_lossy(&text).trim().to_owned())
+        .wrap(Wrap { trim: true })
+        .block(divider(String::new()))
 }
 
 fn draw_rules(frame: &mut Frame<'_>, area: Rect, view: &View) {
